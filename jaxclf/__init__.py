@@ -1,0 +1,28 @@
+"""Exact SVMs and the classical classifiers as pure JAX functions."""
+
+import importlib.util
+from types import ModuleType
+
+from jaxclf.core.info import ConvergenceWarning, FitError, Info, Status
+from jaxclf.core.model import Model, decision_function, predict, predict_proba
+from jaxclf.core.pytree import pytree, static
+
+__all__ = [
+    "ConvergenceWarning",
+    "FitError",
+    "Info",
+    "Model",
+    "Status",
+    "decision_function",
+    "predict",
+    "predict_proba",
+    "pytree",
+    "static",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import a subpackage on first use, so that a program pays only for the models it needs."""
+    if importlib.util.find_spec(f"{__name__}.{name}") is None:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

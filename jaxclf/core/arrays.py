@@ -1,0 +1,90 @@
+"""Concrete and traced arrays: telling them apart, their precision, and their padded sizes."""
+
+import contextlib
+import math
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+#: A NumPy array, a JAX array or a tracer. Docstrings give the shapes.
+Array: TypeAlias = Any
+
+_ALIGNMENT = 64  # XLA on the CPU adopts a buffer with this alignment instead of copying it.
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is a tracer."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_staged(*trees: Any) -> bool:
+    """Whether JAX operations on these give tracers, as they do under `jit` even for constants."""
+    return is_traced(trees) or is_traced(_probe())
+
+
+@jax.jit
+def _probe() -> bool:
+    return False
+
+
+def namespace(*trees: Any) -> ModuleType:
+    """`jax.numpy` if any leaf is traced; otherwise NumPy, which has float64 and never compiles."""
+    return jnp if is_traced(trees) else np
+
+
+def working_dtype(X: Array) -> np.dtype:
+    """float32, unless `X` is float64 and JAX's 64-bit mode is on."""
+    wide = X.dtype == np.float64 and jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    return np.dtype(np.float64 if wide else np.float32)
+
+
+def precision(dtype: Any) -> contextlib.AbstractContextManager[Any]:
+    """A context in which JAX can compute in `dtype`."""
+    return jax.enable_x64(True) if dtype == np.float64 else contextlib.nullcontext()
+
+
+def matmul(A: Array, B: Array) -> jax.Array:
+    """`A @ B` at full precision, where an accelerator would round to TF32 or bfloat16."""
+    return jnp.matmul(A, B, precision=jax.lax.Precision.HIGHEST)
+
+
+def bucket(size: int, smallest: int = 64) -> int:
+    """Round `size` up to one of a few shapes, so that compiled code is reused.
+
+    Powers of two up to 1,024, and then eight sizes to each doubling.
+    """
+    power = 1 << (max(size, smallest) - 1).bit_length()
+    return power if power <= 1024 else round_up(size, power // 16)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def pad_rows(array: Array, rows: int, dtype: Any = None, origin: Array | None = None) -> Array:
+    """A new array of `array - origin`, cast to `dtype` afterwards, and zeros up to `rows` rows."""
+    dtype = np.dtype(dtype or array.dtype)
+    if is_traced(array, origin):
+        shifted = jnp.asarray(array if origin is None else array - origin, dtype)
+        return jnp.pad(shifted, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+    shape = (rows, *array.shape[1:])
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    padded = raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+    with np.errstate(over="ignore"):  # Solvers report the overflow.
+        if origin is None:
+            padded[: len(array)] = array
+        else:
+            np.subtract(array, origin, out=padded[: len(array)], casting="same_kind")
+    padded[len(array) :] = 0
+    return padded
+
+
+def as_leaf(array: Array) -> Array:
+    """An array as a model keeps it: on the device, but in NumPy if JAX would narrow its type."""
+    if is_traced(array):
+        return array
+    return np.asarray(array) if array.dtype.itemsize == 8 else jax.device_put(array)

@@ -1,0 +1,131 @@
+"""Checked input. What is concrete raises an error; what is traced is flagged in `valid`."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.labels import Classes, encode
+from jaxclf.core.pytree import pytree, static
+from jaxclf.core.sparse import as_sparse, is_sparse
+
+_CENTRE_SAMPLE = 1024
+
+
+@pytree
+class Data:
+    """Training rows, each field in NumPy unless it is traced. `X` may be the caller's own array.
+
+    Attributes:
+        X: (n, d) float32 or float64; if sparse, a canonical SciPy CSR array or a traced BCSR.
+        y: (n,) int32 positions in `classes`; or (n, ...) real targets; or None.
+        weight: (n,) non-negative.
+        valid: False if traced input failed a check. Pass it to `conclude`.
+    """
+
+    X: Array
+    y: Array
+    weight: Array
+    valid: Any
+    classes: Classes | None = static(None)
+
+    def centre(self) -> Array:
+        """A point amid the weighted rows, in float64, to subtract before a cast to float32."""
+        if is_traced(self.X):
+            counts = jnp.asarray(self.weight > 0, self.X.dtype)[:, None]
+            return (self.X * counts).sum(0) / counts.sum()
+        rows = np.arange(len(self.X)) if is_traced(self.weight) else np.flatnonzero(self.weight)
+        return self.X[rows[:: -(-len(rows) // _CENTRE_SAMPLE)]].mean(0, dtype=np.float64)
+
+
+def labelled(X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Data:
+    """Check the input of a classifier and encode its labels."""
+    rows = unlabelled(X, sample_weight)
+    y = y if is_traced(y) else np.asarray(y)
+    if y.ndim != 1:
+        raise ValueError(f"y must be 1-dimensional, one label per row, but has shape {y.shape}.")
+    _check_length("y", y, rows.X)
+    codes, known = encode(y, classes)
+    if len(known) < 2:
+        raise ValueError(f"y has only one class, {known[0]!r}; a classifier needs at least two.")
+    return Data(rows.X, codes, rows.weight, rows.valid & (codes >= 0).all(), known)
+
+
+def with_targets(X: Any, y: Any, sample_weight: Any = None) -> Data:
+    """Check the input of a regression, with one target per row or several."""
+    rows, y = unlabelled(X, sample_weight), as_real("y", y)
+    if y.ndim not in (1, 2):
+        raise ValueError(f"y must have one or two dimensions, but has shape {y.shape}.")
+    _check_length("y", y, rows.X)
+    return Data(rows.X, y, rows.weight, rows.valid & _check_finite("y", y))
+
+
+def unlabelled(X: Any, sample_weight: Any = None) -> Data:
+    """Check rows and their weights."""
+    X, valid = features(X)
+    if X.shape[0] == 0:
+        raise ValueError("X has no rows.")
+    if sample_weight is None:
+        return Data(X, None, np.ones(X.shape[0]), valid)
+    weight = as_real("sample_weight", sample_weight)
+    if weight.ndim != 1:
+        raise ValueError(f"sample_weight must be 1-dimensional, but has shape {weight.shape}.")
+    _check_length("sample_weight", weight, X)
+    valid &= _check_finite("sample_weight", weight)
+    valid &= require(weight >= 0, "sample_weight contains a negative weight.")
+    valid &= require(weight.any(), "sample_weight is zero for all rows.")
+    return Data(X, None, weight if is_traced(weight) else weight.astype(np.float64), valid)
+
+
+def features(X: Any) -> tuple[Array, Any]:
+    """`X` as a finite real matrix, dense or sparse, and whether it is valid."""
+    X = as_sparse(X) if is_sparse(X) else as_real("X", X)
+    if X.ndim != 2:
+        raise ValueError(f"X must be 2-dimensional (rows, features), but has shape {X.shape}.")
+    if X.shape[1] == 0:
+        raise ValueError("X has no features.")
+    return X, _check_finite("X", X.data if is_sparse(X) else X)
+
+
+def require(condition: Any, message: str) -> Any:
+    """Raise `ValueError(message)` unless `condition` holds throughout; if traced, return it."""
+    if is_traced(condition):
+        return jnp.all(condition)
+    if not np.all(condition):
+        raise ValueError(message)
+    return True
+
+
+def positive(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> Any:
+    """`require` a scalar above 0; `zero` and `infinite` also allow those values."""
+    number = as_real(name, value)
+    if number.ndim:
+        raise ValueError(f"{name} must be one number, but has shape {number.shape}.")
+    in_range = (number >= 0 if zero else number > 0) & (infinite | (number < np.inf))
+    wanted = ("non-negative" if zero else "positive") + ("" if infinite else " and finite")
+    return require(in_range, f"{name} must be {wanted}, but is {value}.")
+
+
+def as_real(name: str, value: Any) -> Array:
+    """`value` as a float32 or float64 array, without a copy if it is one."""
+    if is_traced(value):
+        array = jnp.asarray(value)
+        return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "c":
+            raise TypeError("it is complex")
+        exact_in_float32 = array.dtype == np.float32 or array.dtype.itemsize <= 2
+        return array.astype(np.float32 if exact_in_float32 else np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers: {error}.") from error
+
+
+def _check_finite(name: str, array: Array) -> Any:
+    return require(namespace(array).isfinite(array), f"{name} contains NaN or inf.")
+
+
+def _check_length(name: str, array: Array, X: Array) -> None:
+    if len(array) != X.shape[0]:
+        raise ValueError(f"{name} has length {len(array)}, but X has {X.shape[0]} rows.")

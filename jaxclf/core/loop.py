@@ -1,0 +1,78 @@
+"""Running a solver: in one `while_loop` when traced, in interruptible chunks when concrete."""
+
+import functools
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import is_staged
+from jaxclf.core.info import Status
+
+Problem = TypeVar("Problem")
+State = TypeVar("State")
+
+_CHUNK_SECONDS = 0.25
+
+
+def solve(
+    init: Callable[[Problem], State],
+    step: Callable[[Problem, State], State],
+    problem: Problem,
+    *,
+    progress: bool = False,
+) -> State:
+    """Apply `step` to `init(problem)` for as long as the state's status is `RUNNING`.
+
+    The state is a pytree with scalar `status`, `steps` and `residual`. `init` and `step` must be
+    module-level functions, or nothing compiled is reused; settings belong in `problem`.
+    """
+    if is_staged(problem):
+        return _solve_traced(init, step, problem)
+    problem = jax.tree.map(_to_device, problem)
+    state: Any = _start(init, problem)
+    steps = 1
+    while True:
+        started = time.perf_counter()
+        state = _advance(step, problem, state, np.int32(steps))
+        running = int(state.status) == Status.RUNNING
+        if progress:
+            line = f"\rstep {int(state.steps):,}, residual {float(state.residual):.2e}"
+            print(line, end="" if running else "\n", file=sys.stderr, flush=True)
+        if not running:
+            return state
+        affordable = steps * _CHUNK_SECONDS / (time.perf_counter() - started)
+        steps = int(np.clip(affordable, 1, min(4 * steps, 2**24)))
+
+
+def _to_device(leaf: Any) -> Any:
+    # Small leaves travel faster as arguments; large ones must not travel with every chunk.
+    return jax.device_put(leaf) if isinstance(leaf, np.ndarray) and leaf.size > 2**14 else leaf
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _solve_traced(init: Any, step: Any, problem: Any) -> Any:
+    return jax.lax.while_loop(_is_running, functools.partial(step, problem), init(problem))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _start(init: Any, problem: Any) -> Any:
+    # A weak type in the first state would compile the chunk twice.
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), init(problem))
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+def _advance(step: Any, problem: Any, state: Any, steps: Any) -> Any:
+    return jax.lax.while_loop(
+        lambda carry: _is_running(carry[0]) & (carry[1] > 0),
+        lambda carry: (step(problem, carry[0]), carry[1] - 1),
+        (state, steps),
+    )[0]
+
+
+def _is_running(state: Any) -> Any:
+    return state.status == Status.RUNNING.value

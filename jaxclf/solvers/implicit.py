@@ -1,0 +1,77 @@
+"""Derivatives of a solution, from its optimality conditions instead of its iterations.
+
+If F(x, θ) = 0 defines x(θ), then ∂F/∂x · dx = -∂F/∂θ · dθ. Every convex fit uses this one rule.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+Solution = TypeVar("Solution")
+LinearSolver = Callable[[Any, Any, Any, Any], Any]
+
+
+def differentiable(
+    conditions: Callable[[Solution, Any], Solution],
+    solution: Solution,
+    parameters: Any,
+    linear_solver: LinearSolver,
+) -> Solution:
+    """Return `solution`, with its derivatives in `parameters` attached, forward and reverse.
+
+    Args:
+        conditions: `(solution, parameters) -> residuals`, zero at the solution, with a symmetric
+            Jacobian in the solution. It must not close over tracers.
+        solution: floating-point pytree, computed from `stop_gradient(parameters)`.
+        parameters: pytree; it may hold integers and masks too.
+        linear_solver: `(solution, parameters, matvec, b) -> x` with `matvec(x) = b`, where
+            `matvec` multiplies by that Jacobian, which may be singular.
+    """
+    return _attach(conditions, linear_solver, solution, parameters)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _attach(conditions: Any, linear_solver: Any, solution: Any, parameters: Any) -> Any:
+    return solution
+
+
+def _attach_jvp(conditions: Any, linear_solver: Any, primals: Any, tangents: Any) -> Any:
+    parameters = primals[1]
+    solution = _attach(conditions, linear_solver, *primals)
+    leaves, structure = jax.tree.flatten(parameters)
+    # Leaves that do not move stay constants, so that nobody pays for a derivative in X unasked.
+    moving = {
+        position: tangent
+        for position, tangent in enumerate(structure.flatten_up_to(tangents[1]))
+        if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
+    }
+    if not moving:
+        return solution, jax.tree.map(jnp.zeros_like, solution)
+
+    def residuals(moved: dict[int, Any]) -> Any:
+        merged = [moved.get(position, leaf) for position, leaf in enumerate(leaves)]
+        return conditions(solution, structure.unflatten(merged))
+
+    _, change = jax.jvp(
+        residuals, ({position: leaves[position] for position in moving},), (moving,)
+    )
+
+    def matvec(direction: Any) -> Any:
+        return jax.jvp(lambda point: conditions(point, parameters), (solution,), (direction,))[1]
+
+    solve = functools.partial(linear_solver, *jax.lax.stop_gradient((solution, parameters)))
+    step = jax.lax.custom_linear_solve(matvec, change, solve, symmetric=True)
+    return solution, jax.tree.map(jnp.negative, step)
+
+
+_attach.defjvp(_attach_jvp, symbolic_zeros=True)
+
+
+def conjugate_gradients(solution: Any, parameters: Any, matvec: Any, b: Any) -> Any:
+    """A `linear_solver` for a positive semi-definite Jacobian."""
+    epsilon = float(jnp.finfo(jax.tree.leaves(b)[0].dtype).eps)
+    return jax.scipy.sparse.linalg.cg(matvec, b, tol=epsilon**0.75, maxiter=2000)[0]

@@ -1,0 +1,46 @@
+import functools
+import lzma
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    """The public data sets: $JAXCLF_DATA, or else ../shared/data."""
+    folder = Path(os.environ.get("JAXCLF_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("needs the public data sets; set JAXCLF_DATA to their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def dataset(data_folder):
+    """`dataset("a9a.xz", "a9a.t.xz")` gives X, y, X_test, y_test."""
+    from sklearn.datasets import load_svmlight_files
+
+    @functools.cache
+    def load(*names, sparse=False, multilabel=False):
+        files = [(lzma.open if n.endswith(".xz") else open)(data_folder / n, "rb") for n in names]
+        arrays = load_svmlight_files(files, multilabel=multilabel)
+        for file in files:
+            file.close()
+        return [a.toarray() if hasattr(a, "toarray") and not sparse else a for a in arrays]
+
+    return load
+
+
+@pytest.fixture
+def y3():
+    return np.repeat([0, 1, 2], 20)
+
+
+@pytest.fixture
+def X3(y3):
+    return np.random.default_rng(0).normal(size=(60, 2)) + 2 * y3[:, None]
