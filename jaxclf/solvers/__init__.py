@@ -1,1 +1,1 @@
-"""Optimisers. Each is a pure `init` and `step` for `jaxclf.core.loop.solve`, and knows no labels."""
+"""Optimisers: each a pure `init` and `step` for `jaxclf.core.loop.solve`. They know no labels."""
