@@ -1,0 +1,5 @@
+"""Linear models: least squares, and logistic or softmax regression."""
+
+from jaxclf.linear.model import LinearModel
+
+__all__ = ["LinearModel"]
