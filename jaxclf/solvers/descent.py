@@ -1,0 +1,355 @@
+"""The training loop of every model that takes `optimizer=`: `jax.grad` and any optax optimizer.
+
+A loss is a module-level function `loss(params, rows, weight, fixed, key)` that returns
+Σᵢ weightᵢ·ℓ(params, rowᵢ) + penalty(params). In a minibatch the weights are scaled up so that
+this estimates the loss of all rows. `fixed` is any pytree that the loss needs besides, and `key`
+is a fresh random key, or None where there is none or nothing is being trained.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, pad_rows
+from jaxclf.core.info import Info, Status, first_status
+from jaxclf.core.loop import solve
+from jaxclf.core.pytree import pytree, static
+from jaxclf.solvers.batches import shuffled
+from jaxclf.solvers.closures import assemble, take_apart
+
+__all__ = ["Descent", "Loss", "check_count", "minimize", "minimize_stream"]
+
+Loss: TypeAlias = Callable[[Any, tuple[Any, ...], Array, Any, Any], Array]
+
+# Multiples of the first loss that count as divergence: at any time, and at the end.
+_EXPLODED, _WORSENED = 1e6, 3.0
+# Rows times parameters between two chances to interrupt a concrete fit.
+_WORK_PER_STEP = 2**32
+
+
+class Descent(NamedTuple):
+    """The result. `info.history` has the "loss" of each epoch, and the "validation" loss."""
+
+    params: Any
+    info: Info
+    optimizer_state: Any
+
+
+def minimize(
+    loss: Loss,
+    params: Any,
+    rows: tuple[Any, ...],
+    weight: Array,
+    fixed: Any = None,
+    *,
+    optimizer: Any,
+    epochs: int,
+    batch_size: int | None = None,
+    key: Array | None = None,
+    shuffle: bool = True,
+    tol: Any = 0.0,
+    atol: Any = 0.0,
+    patience: Any = None,
+    validation: tuple[tuple[Any, ...], Array] | None = None,
+    monitor: Loss | None = None,
+    keep_best: bool = False,
+    optimizer_state: Any = None,
+    progress: bool = False,
+) -> Descent:
+    """Minimise `loss` from `params`. The caller passes the result's `info` to `conclude`.
+
+    Derivatives of the result go through the iterations, so an exact model should stop them.
+
+    Args:
+        rows: arrays with a row for each weight; they may be padded beyond that if `batch_size`
+            is given, and may then be `SparseRows` too. A full batch gets them as they are.
+        weight: (n,), in the type to compute in.
+        batch_size: None for one update per epoch, on all rows. An epoch visits each row once.
+        key: shuffles the minibatches (if `shuffle`), and is passed on to the loss.
+        tol, atol, patience: converged means `patience` epochs in a row that did not lower the best
+            loss by `atol + tol * |best|`. With `patience=None` all epochs run, to `MAX_STEPS`.
+        validation: `(rows, weight)` on which `monitor` (by default the loss) is watched instead.
+        keep_best: return the parameters of the best epoch, not the last. Validation implies it.
+        optimizer_state: from an earlier result, to continue it.
+    """
+    check_count("epochs", epochs)
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
+    problem = _Problem(
+        _Objective(fixed, _parts(optimizer), key, loss), params, optimizer_state, rows, weight,
+        len(weight), epochs, tol, atol, np.inf if patience is None else patience, validation,
+        monitor or loss, batch_size and min(batch_size, len(weight)), shuffle and key is not None,
+        keep_best or validation is not None, epochs,
+    )  # fmt: skip
+    if is_staged(problem):
+        state = _solve_differentiably(problem)
+    else:
+        state = solve(_init, _step, _in_buckets(problem), progress=progress)
+    history, objective = state.history, state.loss
+    if not is_traced(state):
+        history = {name: np.asarray(curve)[: int(state.steps)] for name, curve in history.items()}
+    if problem.keep_best:
+        params, objective = state.best
+    info = Info(state.status, state.steps, state.residual, objective, history)
+    return Descent(params if problem.keep_best else state.params, info, state.optimizer_state)
+
+
+def minimize_stream(
+    loss: Loss,
+    params: Any,
+    batches: Iterable[tuple[tuple[Any, ...], Array]],
+    fixed: Any = None,
+    *,
+    optimizer: Any,
+    key: Array | None = None,
+    optimizer_state: Any = None,
+) -> Descent:
+    """Make one update for each `(rows, weight)` of `batches`, which may differ in length.
+
+    Only one batch is held at a time. The history has each batch's loss before its update, and
+    the status is `MAX_STEPS` unless the loss diverged.
+    """
+    objective = _Objective(fixed, _parts(optimizer), key, loss)
+    if optimizer_state is None:
+        optimizer_state = _start_optimizer(objective, params)
+    losses: list[float] = []
+    status = Status.MAX_STEPS
+    for count, (rows, weight) in enumerate(batches):
+        size = bucket(len(weight), 16)
+        batch = jax.tree.map(functools.partial(pad_rows, rows=size), (rows, weight))
+        params, optimizer_state, value = _update(objective, params, optimizer_state, *batch, count)
+        losses.append(float(value))
+        if not losses[-1] <= _EXPLODED * max(abs(losses[0]), 1):
+            status = Status.DIVERGED
+            break
+    if not losses:
+        raise ValueError("batches is empty.")
+    if not _all_finite(params):
+        status = Status.DIVERGED
+    history = np.array(losses)
+    change = history[-2:][0] - history[-1]
+    info = Info(np.int32(status), np.int32(len(losses)), change, history[-1], {"loss": history})
+    return Descent(params, info, optimizer_state)
+
+
+def check_count(name: str, value: Any) -> None:
+    """Raise unless `value` is a concrete whole number above 0."""
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a positive integer, and not traced, but is {value!r}.")
+
+
+@pytree
+class _Objective:
+    fixed: Any
+    optimizer: Any
+    key: Array | None
+    loss: Loss = static()
+    differentiated: bool = static(False)
+
+
+@pytree
+class _Problem:
+    objective: _Objective
+    params: Any
+    optimizer_state: Any
+    rows: tuple[Any, ...]
+    weight: Array
+    n_rows: Any
+    epochs: Any
+    tol: Any
+    atol: Any
+    patience: Any
+    validation: Any
+    monitor: Loss = static()
+    batch_size: int | None = static()
+    shuffle: bool = static()
+    keep_best: bool = static()
+    history_size: int = static()
+    #: Minibatches in one step; None for a whole epoch of unpadded rows.
+    stride: int | None = static(None)
+
+
+@pytree
+class _State:
+    params: Any
+    optimizer_state: Any
+    best: Any
+    history: dict[str, Array]
+    loss: Array
+    loss_sum: Array
+    first_loss: Array
+    lowest: Array
+    waited: Array
+    batch: Array
+    status: Array
+    steps: Array
+    residual: Array
+
+
+def _parts(optimizer: Any) -> Any:
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ValueError(
+            f"optimizer must be an optax transformation, like optax.adam(1e-3), not {optimizer!r}."
+        )
+    return take_apart(optimizer)
+
+
+def _in_buckets(problem: _Problem) -> _Problem:
+    """The same problem in shapes that other numbers of rows and epochs share."""
+    problem = dataclasses.replace(problem, history_size=bucket(problem.epochs, 1024))
+    if problem.batch_size is None:
+        return problem
+    size = sum(np.size(leaf) for leaf in jax.tree.leaves(problem.params))
+    return dataclasses.replace(
+        problem,
+        weight=pad_rows(problem.weight, bucket(problem.n_rows)),
+        stride=max(1, _WORK_PER_STEP // (size * problem.batch_size)),
+    )
+
+
+@jax.custom_jvp
+def _solve_differentiably(problem: _Problem) -> _State:
+    return solve(_init, _step, problem)
+
+
+@_solve_differentiably.defjvp
+def _solve_jvp(primals: Any, tangents: Any) -> Any:
+    return jax.jvp(_unrolled, primals, tangents)
+
+
+@jax.jit
+def _unrolled(problem: _Problem) -> _State:
+    """The same steps in a loop of fixed length, which reverse mode needs."""
+    objective = dataclasses.replace(problem.objective, differentiated=True)
+    problem = dataclasses.replace(problem, objective=objective)
+
+    @jax.checkpoint
+    def epoch(_: Any, state: _State) -> _State:
+        running = state.status == Status.RUNNING.value
+        return jax.lax.cond(running, _step, lambda _, state: state, problem, state)
+
+    return jax.lax.fori_loop(0, problem.history_size, epoch, _init(problem))
+
+
+def _init(problem: _Problem) -> _State:
+    zero, count = jnp.zeros((), problem.weight.dtype), jnp.int32(0)
+    optimizer_state = problem.optimizer_state
+    if optimizer_state is None:
+        optimizer_state = _start_optimizer(problem.objective, problem.params)
+    curves = ["loss"] if problem.validation is None else ["loss", "validation"]
+    history = {name: jnp.full(problem.history_size, jnp.nan, zero.dtype) for name in curves}
+    best = (problem.params, zero) if problem.keep_best else None
+    return _State(
+        problem.params, optimizer_state, best, history, zero, zero, zero, zero + jnp.inf,
+        count, count, jnp.int32(Status.RUNNING), count, zero,
+    )  # fmt: skip
+
+
+def _step(problem: _Problem, state: _State) -> _State:
+    """An epoch, or `stride` minibatches of a long one."""
+    if (size := problem.batch_size) is None:
+        state = _learn(problem, state, problem.rows, problem.weight, state.steps)
+        objective = problem.objective
+        after = objective.loss(state.params, problem.rows, problem.weight, objective.fixed, None)
+        return _end_epoch(problem, state, after)
+
+    n = problem.n_rows if problem.stride else len(problem.weight)
+    batches, epoch = -(-n // size), state.steps
+    if problem.shuffle:
+        seeds = jax.random.bits(jax.random.fold_in(problem.objective.key, ~epoch), (4,), "uint32")
+
+    def learn(batch: Array, state: _State) -> _State:
+        in_order = batch * size + jnp.arange(size)
+        index = shuffled(seeds, batch, batches, size) if problem.shuffle else in_order
+        present, index = index < n, jnp.minimum(index, n - 1)
+        weight = problem.weight[index] * present * batches
+        rows = tuple(array[index] for array in problem.rows)
+        return _learn(problem, state, rows, weight, epoch * batches + batch)
+
+    def end_epoch(state: _State) -> _State:
+        return _end_epoch(problem, state, state.loss_sum / batches)
+
+    if problem.stride is None:
+        return end_epoch(jax.lax.fori_loop(0, batches, learn, state))
+    stop = jnp.minimum(state.batch + problem.stride, batches).astype(jnp.int32)
+    state = dataclasses.replace(jax.lax.fori_loop(state.batch, stop, learn, state), batch=stop)
+    return jax.lax.cond(stop == batches, end_epoch, lambda state: state, state)
+
+
+def _learn(problem: _Problem, state: _State, rows: Any, weight: Array, count: Array) -> _State:
+    params, optimizer_state, value = _update(
+        problem.objective, state.params, state.optimizer_state, rows, weight, count
+    )
+    value = value.astype(state.loss.dtype)
+    return dataclasses.replace(
+        state,
+        params=params,
+        optimizer_state=optimizer_state,
+        loss_sum=state.loss_sum + value,
+        first_loss=jnp.where(count == 0, value, state.first_loss),
+    )
+
+
+def _end_epoch(problem: _Problem, state: _State, loss: Array) -> _State:
+    loss = watched = loss.astype(state.loss.dtype)
+    history = {"loss": state.history["loss"].at[state.steps].set(loss)}
+    if problem.validation is not None:
+        watched = problem.monitor(state.params, *problem.validation, problem.objective.fixed, None)
+        watched = watched.astype(loss.dtype)
+        history["validation"] = state.history["validation"].at[state.steps].set(watched)
+    gain = (state.lowest - watched).astype(loss.dtype)
+    best = state.best
+    if problem.keep_best:
+        best = jax.tree.map(functools.partial(jnp.where, gain > 0), (state.params, loss), best)
+    waited = jnp.where(gain > problem.atol + problem.tol * abs(watched), 0, state.waited + 1)
+    settled, spent = waited >= problem.patience, state.steps + 1 >= problem.epochs
+
+    scale = jnp.maximum(abs(state.first_loss), 1)
+    exploded = ~((loss <= _EXPLODED * scale) & jnp.isfinite(loss) & _all_finite(state.params))
+    worsened = (best[1] if problem.keep_best else loss) > _WORSENED * scale
+    status = first_status(
+        (exploded | (worsened & (settled | spent)), Status.DIVERGED),
+        (settled, Status.CONVERGED),
+        (spent, Status.MAX_STEPS),
+    )
+    return _State(
+        state.params, state.optimizer_state, best, history, loss, jnp.zeros_like(loss),
+        state.first_loss, jnp.minimum(state.lowest, watched), waited, jnp.int32(0), status,
+        state.steps + 1, jnp.maximum(gain, 0),
+    )  # fmt: skip
+
+
+@jax.jit
+def _start_optimizer(objective: _Objective, params: Any) -> Any:
+    return assemble(objective.optimizer).init(params)
+
+
+@jax.jit
+def _update(
+    objective: _Objective, params: Any, state: Any, rows: Any, weight: Array, count: Array
+) -> tuple[Any, Any, Array]:
+    """One update: the new parameters and optimizer state, and the loss before it."""
+    import optax
+
+    key = None if objective.key is None else jax.random.fold_in(objective.key, count)
+
+    def loss(params: Any) -> Array:
+        return objective.loss(params, rows, weight, objective.fixed, key)
+
+    value, grads = jax.value_and_grad(loss)(params)
+    if objective.differentiated:  # Adam's square root has no derivative at a gradient of zero.
+        grads = jax.tree.map(lambda grad: jnp.where(grad == 0, 1e-15, grad), grads)
+    optimizer = optax.with_extra_args_support(assemble(objective.optimizer))
+    updates, new = optimizer.update(grads, state, params, value=value, grad=grads, value_fn=loss)
+    new = jax.tree.map(lambda leaf, old: jnp.asarray(leaf, jnp.result_type(old)), new, state)
+    return optax.apply_updates(params, updates), new, value
+
+
+@jax.jit
+def _all_finite(params: Any) -> Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
