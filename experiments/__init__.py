@@ -1,0 +1,1 @@
+"""Benchmarks and reproductions. Run them from the root of a checkout, with `python -m`."""

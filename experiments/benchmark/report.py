@@ -1,0 +1,118 @@
+"""Results as JSON, and as Markdown tables with a verdict for each row."""
+
+import importlib.metadata
+import json
+import os
+import platform
+import re
+import statistics
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import jax
+
+from experiments.benchmark.row import OURS
+
+Result: TypeAlias = dict[str, Any]
+
+_FIRST_CALL_SECONDS = 1.5  # What compilation may add to a fit.
+_PRODUCT_MARGIN = 1.25  # A prediction this close to its matrix product alone meets the target.
+_PACKAGES = ("jaxclf", "jax", "numpy", "scikit-learn", "scikit-learn-intelex", "torch", "cuml")
+
+
+def environment() -> str:
+    """The hardware and the versions, in one sentence."""
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    installed = {
+        re.sub(r"-cu\d+$", "", package.name.replace("_", "-")): package.version
+        for package in importlib.metadata.distributions()
+    }
+    versions = ", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed)
+    return (
+        f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
+        f"JAX on {jax.devices()[0].device_kind}; Python {platform.python_version()}, {versions}."
+    )
+
+
+def merge_into(path: Path, results: list[Result]) -> None:
+    """Add results to a JSON file, in place of earlier ones for the same rows."""
+    earlier = json.loads(path.read_text()) if path.exists() else []
+    merged = {(result["row"], result["call"]): result for result in earlier + results}
+    path.write_text(json.dumps(list(merged.values()), indent=1) + "\n")
+
+
+def fastest_peer(result: Result) -> str | None:
+    return min(result["seconds"].keys() - {OURS}, key=result["seconds"].get, default=None)
+
+
+def speedup(result: Result) -> float | None:
+    peer = fastest_peer(result)
+    return result["seconds"][peer] / result["seconds"][OURS] if peer else None
+
+
+def misses(result: Result) -> list[str]:
+    """The targets that a result does not meet."""
+    ours, target, found = result["seconds"][OURS], result["target"], []
+    if peer := fastest_peer(result):
+        allowed = result["seconds"][peer] / target["speedup"] + target["allowance"]
+        if ours > max(allowed, _PRODUCT_MARGIN * result.get("product_seconds", 0)):
+            found.append("speed")
+    accuracy, objective = result.get("accuracy", {}), result.get("objective", {})
+    if peer in accuracy and accuracy[OURS] < accuracy[peer] - target["accuracy_slack"]:
+        found.append("accuracy")
+    if objective:
+        best = min(objective.values())
+        if not objective[OURS] <= best + target["objective_slack"] * abs(best):
+            found.append("objective")
+    if result.get("first_seconds", 0) > ours + _FIRST_CALL_SECONDS:
+        found.append("first call")
+    return found
+
+
+def markdown(results: list[Result]) -> str:
+    """A table for each family of rows and each call."""
+    groups: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        groups.setdefault((result["row"].partition(": ")[0], result["call"]), []).append(result)
+    parts = [f"### {family}: {call}\n\n{_table(group)}" for (family, call), group in groups.items()]
+    machines = dict.fromkeys(f"Measured on {result['environment']}" for result in results)
+    return "\n\n".join([*parts, *machines])
+
+
+def _table(results: list[Result]) -> str:
+    names = dict.fromkeys(name for result in results for name in result["seconds"])
+    rows = [_cells(result, list(names)) for result in results]
+    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    lines = [columns, ["---"] * len(columns), *([row[c] for c in columns] for row in rows)]
+    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    ratios = [ratio for result in results if (ratio := speedup(result))]
+    if len(ratios) > 1:
+        table += f"\n\nGeometric mean of the speed-ups: {statistics.geometric_mean(ratios):.2f}x."
+    return table
+
+
+def _cells(result: Result, names: list[str]) -> dict[str, str]:
+    def quality(measure: str, digits: str) -> str:
+        values = result.get(measure, {})
+        shown = (format(values[name], digits) if name in values else "-" for name in names)
+        return " / ".join(shown) if values else ""
+
+    ratio, missed = speedup(result), misses(result)
+    return {
+        "Row": result["row"].partition(": ")[2] or result["row"],
+        **{name: _duration(result["seconds"].get(name)) for name in names},
+        "Speed-up": f"{ratio:.2f}x" if ratio else "",
+        "Product alone": _duration(result.get("product_seconds")),
+        "First call": _duration(result.get("first_seconds")),
+        "Peak memory": f"{result['peak_bytes'] / 1e6:,.0f} MB" if "peak_bytes" in result else "",
+        "Accuracy": quality("accuracy", ".4f"),
+        "Objective": quality("objective", ".7g"),
+        "Target": f"**miss**: {', '.join(missed)}" if missed else "met" if ratio else "no peer",
+    }
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{1e3 * seconds:.3g} ms"
