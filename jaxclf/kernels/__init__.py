@@ -1,0 +1,32 @@
+"""Kernels as pytrees, with an algebra: `k1 + k2`, `k1 * k2` and `c * k`."""
+
+from jaxclf.kernels.base import Kernel, Product, Scaled, Sum
+from jaxclf.kernels.products import gram, is_mercer, kernel_matmul
+from jaxclf.kernels.scale import scale_gamma
+from jaxclf.kernels.standard import (
+    RBF,
+    Laplacian,
+    Linear,
+    Polynomial,
+    Precomputed,
+    Sigmoid,
+    from_function,
+)
+
+__all__ = [
+    "RBF",
+    "Kernel",
+    "Laplacian",
+    "Linear",
+    "Polynomial",
+    "Precomputed",
+    "Product",
+    "Scaled",
+    "Sigmoid",
+    "Sum",
+    "from_function",
+    "gram",
+    "is_mercer",
+    "kernel_matmul",
+    "scale_gamma",
+]

@@ -1,0 +1,105 @@
+"""Kernel matrices and their products, in tiles of bounded size."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_staged, matmul, pad_rows, precision, round_up
+from jaxclf.core.data import features
+from jaxclf.core.sparse import dense
+from jaxclf.kernels.base import Kernel
+from jaxclf.kernels.standard import Precomputed
+
+_TILE_ROWS = 8192
+_TILE_ENTRIES = 2**21
+
+
+def gram(kernel: Kernel, X: Any, Z: Any = None) -> Array:
+    """The (n, m) matrix K(xᵢ, zⱼ); `Z` defaults to `X`. Concrete input is computed in float64.
+
+    >>> from jaxclf.kernels import Polynomial
+    >>> gram(Polynomial(2), [[1.0], [2.0]]).tolist()
+    [[4.0, 9.0], [9.0, 25.0]]
+    """
+    X = dense(features(X)[0])
+    if isinstance(kernel, Precomputed):
+        return X
+    Z = X if Z is None else dense(features(Z)[0])
+    if X.shape[1] != Z.shape[1]:
+        raise ValueError(f"X has {X.shape[1]} features, but Z has {Z.shape[1]}.")
+    kernel.check(X.shape[1])
+    if is_staged(kernel, X, Z):
+        return _gram(kernel, X, Z)
+    with precision(np.float64):
+        return np.array(_gram(kernel, X.astype(np.float64), Z.astype(np.float64)))
+
+
+@jax.jit
+def _gram(kernel: Kernel, X: Array, Z: Array) -> Array:
+    origin = jax.lax.stop_gradient(Z.mean(0)) if kernel.stationary else 0
+    X, Z = X - origin, Z - origin
+    rows = min(len(X), max(_TILE_ENTRIES // max(len(Z), 1), 1))
+    return _map_tiles(lambda _, tile: kernel.matrix(tile, Z), X, rows) if rows else X @ Z.T
+
+
+def is_mercer(kernel: Kernel, X: Any, *, tol: float = 1e-6) -> Any:
+    """Whether the kernel is symmetric and positive semi-definite on the rows of `X`.
+
+    False disproves Mercer's condition; True holds for these rows only. `tol` is relative to the
+    largest eigenvalue. The test forms the n x n matrix, so pass a sample of a large data set.
+    """
+    K = gram(kernel, X)
+    xp = K.__array_namespace__()
+    eigenvalues = xp.linalg.eigvalsh(K)
+    slack = tol * abs(eigenvalues).max()
+    verdict = (abs(K - K.T).max() <= slack) & (eigenvalues.min() >= -slack)
+    return bool(verdict) if xp is np else verdict
+
+
+def weighted_sum(K: Array, V: Array) -> Array:
+    """`K @ V`. For a vector, in the form that XLA fuses with the computation of `K`."""
+    return (K * V).sum(1) if V.ndim == 1 else matmul(K, V)
+
+
+def kernel_matmul(
+    kernel: Kernel, X: Array, Z: Array, V: Array, *, counts: tuple[Array, Array] | None = None
+) -> Array:
+    """K(X, Z) @ V for (m,) or (m, k) `V`, never holding more than a tile of K, even under `grad`.
+
+    With traced `counts = (rows, columns)`, tiles past those are skipped and count as zeros.
+    """
+    rows = min(len(X), _TILE_ROWS if counts is None else 512)
+    columns = min(len(Z), _TILE_ENTRIES // rows if counts is None else 512)
+
+    def tile_product(top: Array, tile: Array, left: Array) -> Array:
+        # The last tile is moved back to fit, and the columns that it repeats are masked.
+        start = jnp.minimum(left, len(Z) - columns)
+        points, weights = (jax.lax.dynamic_slice_in_dim(a, start, columns) for a in (Z, V))
+        weights = (weights.T * (start + jnp.arange(columns) >= left)).T
+
+        def product() -> Array:
+            return weighted_sum(kernel.matrix(tile, points), weights).astype(V.dtype)
+
+        if counts is None:
+            return product()
+        return jax.lax.cond((top < counts[0]) & (left < counts[1]), product, lambda: zeros)
+
+    def row_of_tiles(top: Array, tile: Array) -> Array:
+        def add(total: Array, left: Array) -> tuple[Array, None]:
+            return total + jax.checkpoint(tile_product, prevent_cse=False)(top, tile, left), None
+
+        return jax.lax.scan(add, zeros, np.arange(0, len(Z), columns, np.int32))[0]
+
+    zeros = jnp.zeros((rows, *V.shape[1:]), V.dtype)
+    return _map_tiles(row_of_tiles, X, rows)
+
+
+def _map_tiles(function: Any, X: Array, rows: int) -> Array:
+    """Stack `function(position, tile)` over tiles of `rows` rows of `X`."""
+    if rows == len(X):
+        return function(0, X)
+    tiles = pad_rows(X, round_up(len(X), rows)).reshape(-1, rows, X.shape[1])
+    results = jax.lax.map(lambda each: function(*each), (rows * jnp.arange(len(tiles)), tiles))
+    return results.reshape(-1, *results.shape[2:])[: len(X)]

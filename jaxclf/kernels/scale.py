@@ -1,0 +1,30 @@
+"""The default width of a kernel."""
+
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.data import Data
+from jaxclf.core.sparse import dense, is_sparse
+
+_CHUNK_ENTRIES = 2**16
+
+
+def scale_gamma(data: Data) -> Array:
+    """1 / (features · variance of all entries), scikit-learn's "scale", with the rows weighted."""
+    X, share = data.X, data.weight / data.weight.sum()
+    n, width = X.shape
+    if is_traced(X, share):
+        X = dense(X)
+        mean = (share * X.mean(1)).sum()
+        spread = (share * ((X - mean) ** 2).sum(1)).sum()
+    elif is_sparse(X):
+        mean = share @ X.sum(1, dtype=np.float64) / width
+        spread = share @ X.astype(np.float64).power(2).sum(1) - width * mean**2
+    else:
+        mean, rows = share @ X.mean(1, dtype=np.float64), -(-_CHUNK_ENTRIES // width)
+        chunks = (X[start : start + rows] - mean for start in range(0, n, rows))
+        spread = share @ np.concatenate([np.vecdot(chunk, chunk) for chunk in chunks])
+    # Constant data leave only the rounding of the mean.
+    varies = spread > width * (4 * np.finfo(spread.dtype).eps * mean) ** 2
+    gamma = 1 / namespace(spread).where(varies, spread, 1)
+    return gamma if is_traced(gamma) else float(gamma)

@@ -1,0 +1,144 @@
+"""The built-in kernels. Each `gamma` is a scalar, or one value per feature."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, matmul
+from jaxclf.core.data import as_real, require
+from jaxclf.core.pytree import pytree, static
+from jaxclf.kernels.base import Kernel
+
+
+@pytree
+class Linear(Kernel):
+    """K(x, z) = x·z."""
+
+    def matrix(self, X: Array, Z: Array) -> Array:
+        return _inner(X, Z, 1.0)
+
+
+class _WithGamma(Kernel):
+    gamma: Array
+
+    def __post_init__(self) -> None:
+        if isinstance(self.gamma, list | tuple):
+            object.__setattr__(self, "gamma", as_real("gamma", self.gamma))
+
+    def check(self, width: int) -> Any:
+        gamma = as_real("gamma", self.gamma)
+        if gamma.shape not in ((), (width,)):
+            raise ValueError(
+                f"gamma must be one number, or one for each of the {width} features, "
+                f"but has shape {gamma.shape}."
+            )
+        return require((gamma >= 0) & (gamma < np.inf), "gamma must be non-negative and finite.")
+
+
+@pytree
+class Polynomial(_WithGamma):
+    """K(x, z) = (γ x·z + coef0)^degree."""
+
+    degree: int = static()
+    gamma: Array = 1.0
+    coef0: Array = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.degree, numbers.Integral) or self.degree < 0:
+            raise ValueError(f"degree must be a non-negative integer, but is {self.degree!r}.")
+        object.__setattr__(self, "degree", int(self.degree))
+
+    def matrix(self, X: Array, Z: Array) -> Array:
+        return (_inner(X, Z, self.gamma) + jnp.asarray(self.coef0, X.dtype)) ** self.degree
+
+    def rounding(self, X: Array) -> Array:
+        return jnp.full(len(X), max(self.degree, 1))
+
+
+@pytree
+class Sigmoid(_WithGamma):
+    """K(x, z) = tanh(γ x·z + coef0), which is not a Mercer kernel in general."""
+
+    gamma: Array
+    coef0: Array = 0.0
+
+    def matrix(self, X: Array, Z: Array) -> Array:
+        return jnp.tanh(_inner(X, Z, self.gamma) + jnp.asarray(self.coef0, X.dtype))
+
+
+@pytree
+class RBF(_WithGamma):
+    """K(x, z) = exp(-γ‖x - z‖²)."""
+
+    gamma: Array
+    stationary = True
+
+    def matrix(self, X: Array, Z: Array) -> Array:
+        norms = _squared_norms(X, self.gamma)[:, None] + _squared_norms(Z, self.gamma)
+        return jnp.exp(_inner(X, Z, 2 * self.gamma) - norms)
+
+    def rounding(self, X: Array) -> Array:
+        return 0.5 + 2 * _squared_norms(X, self.gamma)
+
+
+@pytree
+class Laplacian(_WithGamma):
+    """K(x, z) = exp(-γ‖x - z‖₁), as in scikit-learn."""
+
+    gamma: Array
+    stationary = True
+
+    def pair(self, x: Array, z: Array) -> Array:
+        # As sign(d)·d, |d| has the symmetric derivative 0 at 0; `jnp.abs` gives 1 there.
+        distances = jnp.sign(x - z) * (x - z)
+        return jnp.exp(-(jnp.asarray(self.gamma, x.dtype) * distances).sum())
+
+    def rounding(self, X: Array) -> Array:
+        return 1 + (self.gamma * jnp.abs(X)).max(1)
+
+
+@pytree
+class Precomputed(Kernel):
+    """`X` holds kernel values: (n, n) at a fit, and (rows, n) against those n at a prediction."""
+
+    def matrix(self, X: Array, Z: Array) -> Array:
+        """The columns of `X` that the (m, 1) positions `Z` name."""
+        return X[:, Z[:, 0].astype(jnp.int32)]
+
+
+@pytree
+class Pointwise(Kernel):
+    """K(x, z) = function(params, x, z)."""
+
+    function: Callable[[Any, Array, Array], Array] = static()
+    params: Any = None
+
+    def pair(self, x: Array, z: Array) -> Array:
+        value = jnp.asarray(self.function(self.params, x, z), x.dtype)
+        if value.ndim:
+            raise ValueError(f"A kernel function must return one number, not shape {value.shape}.")
+        return value
+
+
+def from_function(fn: Callable[[Any, Array, Array], Array], params: Any = None) -> Kernel:
+    """The kernel `fn(params, x, z)`, which scores one pair of points and is batched with `vmap`.
+
+    >>> cauchy = from_function(lambda scale, x, z: 1 / (1 + ((x - z) ** 2).sum() / scale), 2.0)
+    >>> float(cauchy.pair(jnp.zeros(2), jnp.ones(2)))
+    0.5
+    """
+    return Pointwise(fn, params)
+
+
+def _inner(X: Array, Z: Array, gamma: Array) -> Array:
+    """Σₖ γₖ xₖ zₖ for all pairs, scaling whichever side is smaller."""
+    gamma = jnp.asarray(gamma, X.dtype)
+    return matmul(X * gamma, Z.T) if len(X) < len(Z) else matmul(X, (Z * gamma).T)
+
+
+def _squared_norms(X: Array, gamma: Array) -> Array:
+    return (X * X * jnp.asarray(gamma, X.dtype)).sum(1)
