@@ -56,12 +56,12 @@ def bucket(size: int, smallest: int = 64) -> int:
 
     Powers of two up to 1,024, and then eight sizes to each doubling.
     """
-    power = 1 << (max(size, smallest) - 1).bit_length()
+    power = 1 << int(max(size, smallest) - 1).bit_length()
     return power if power <= 1024 else round_up(size, power // 16)
 
 
 def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
+    return int(-(-size // multiple) * multiple)
 
 
 def pad_rows(array: Array, rows: int, dtype: Any = None, origin: Array | None = None) -> Array:

@@ -17,10 +17,13 @@ def fused(function: Function) -> Function:
     the arithmetic of an SMO step. It does the same unasked for loops over less than a kilobyte.
     The function must not sort, scatter or multiply large matrices, and is not differentiated.
     """
-    compiled = jax.jit(function)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        return set_xla_metadata(compiled(*arguments), xla_cpu_small_call="true", inlineable="false")
+        # XLA aborts on such a kernel if a parameter is unused. The barrier keeps constants from
+        # being folded into it, and the closure passes only the arrays that it reads.
+        opaque = jax.lax.optimization_barrier(arguments)
+        result = jax.jit(lambda: function(*opaque))()
+        return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
     return cast(Function, call)
