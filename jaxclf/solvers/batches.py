@@ -9,7 +9,7 @@ import numpy as np
 from jaxclf.core.arrays import Array, bucket, is_traced, pad_rows
 from jaxclf.core.pytree import pytree, static
 
-__all__ = ["SparseRows", "shuffled"]
+__all__ = ["SparseRows", "shuffled", "whole"]
 
 
 def shuffled(seeds: Array, batch: Array, batches: Array, size: int) -> jax.Array:
@@ -65,3 +65,10 @@ class SparseRows:
         values = jnp.where(entries < starts[rows + 1, None], jnp.asarray(self.values)[entries], 0)
         places = jnp.arange(len(rows))[:, None], jnp.asarray(self.columns)[entries]
         return jnp.zeros((len(rows), self.width), values.dtype).at[places].add(values)
+
+
+def whole(X: Any, dtype: Any) -> Any:
+    """A SciPy CSR array or a traced BCSR as a BCOO, for products with all rows at once."""
+    from jax.experimental.sparse import BCOO
+
+    return (X.to_bcoo() if is_traced(X) else BCOO.from_scipy_sparse(X)).astype(dtype)

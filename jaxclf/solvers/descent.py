@@ -30,6 +30,7 @@ Loss: TypeAlias = Callable[[Any, tuple[Any, ...], Array, Any, Any], Array]
 _EXPLODED, _WORSENED = 1e6, 3.0
 # Rows times parameters between two chances to interrupt a concrete fit.
 _WORK_PER_STEP = 2**32
+_NEGLIGIBLE = 1e-15
 
 
 class Descent(NamedTuple):
@@ -52,6 +53,7 @@ def minimize(
     batch_size: int | None = None,
     key: Array | None = None,
     shuffle: bool = True,
+    l1: Any = None,
     tol: Any = 0.0,
     atol: Any = 0.0,
     patience: Any = None,
@@ -71,6 +73,7 @@ def minimize(
         weight: (n,), in the type to compute in.
         batch_size: None for one update per epoch, on all rows. An epoch visits each row once.
         key: shuffles the minibatches (if `shuffle`), and is passed on to the loss.
+        l1: a strength for each leaf of `params`; adds Σ l1·‖leaf‖₁ to the loss, with exact zeros.
         tol, atol, patience: converged means `patience` epochs in a row that did not lower the best
             loss by `atol + tol * |best|`. With `patience=None` all epochs run, to `MAX_STEPS`.
         validation: `(rows, weight)` on which `monitor` (by default the loss) is watched instead.
@@ -80,9 +83,10 @@ def minimize(
     check_count("epochs", epochs)
     if batch_size is not None:
         check_count("batch_size", batch_size)
+    objective = _Objective(fixed, _parts(optimizer), key, l1, loss)
     problem = _Problem(
-        _Objective(fixed, _parts(optimizer), key, loss), params, optimizer_state, rows, weight,
-        len(weight), epochs, tol, atol, np.inf if patience is None else patience, validation,
+        objective, params, optimizer_state, rows, weight, len(weight), epochs, tol, atol,
+        np.inf if patience is None else patience, validation,
         monitor or loss, batch_size and min(batch_size, len(weight)), shuffle and key is not None,
         keep_best or validation is not None, epochs,
     )  # fmt: skip
@@ -114,7 +118,7 @@ def minimize_stream(
     Only one batch is held at a time. The history has each batch's loss before its update, and
     the status is `MAX_STEPS` unless the loss diverged.
     """
-    objective = _Objective(fixed, _parts(optimizer), key, loss)
+    objective = _Objective(fixed, _parts(optimizer), key, None, loss)
     if optimizer_state is None:
         optimizer_state = _start_optimizer(objective, params)
     losses: list[float] = []
@@ -148,8 +152,15 @@ class _Objective:
     fixed: Any
     optimizer: Any
     key: Array | None
+    l1: Any
     loss: Loss = static()
     differentiated: bool = static(False)
+
+    def __call__(self, params: Any, rows: Any, weight: Array, key: Array | None) -> Array:
+        value = self.loss(params, rows, weight, self.fixed, key)
+        for strength, leaf in zip(jax.tree.leaves(self.l1), jax.tree.leaves(params), strict=False):
+            value += strength * (jnp.sign(leaf) * leaf).sum()  # Unlike `abs`, flat at zero.
+        return value
 
 
 @pytree
@@ -254,8 +265,7 @@ def _step(problem: _Problem, state: _State) -> _State:
     """An epoch, or `stride` minibatches of a long one."""
     if (size := problem.batch_size) is None:
         state = _learn(problem, state, problem.rows, problem.weight, state.steps)
-        objective = problem.objective
-        after = objective.loss(state.params, problem.rows, problem.weight, objective.fixed, None)
+        after = problem.objective(state.params, problem.rows, problem.weight, None)
         return _end_epoch(problem, state, after)
 
     n = problem.n_rows if problem.stride else len(problem.weight)
@@ -337,17 +347,31 @@ def _update(
     import optax
 
     key = None if objective.key is None else jax.random.fold_in(objective.key, count)
-
-    def loss(params: Any) -> Array:
-        return objective.loss(params, rows, weight, objective.fixed, key)
-
+    loss = functools.partial(objective, rows=rows, weight=weight, key=key)
     value, grads = jax.value_and_grad(loss)(params)
+    if objective.l1 is not None:
+        l1 = jax.tree.structure(params).unflatten(jax.tree.leaves(objective.l1))
+        grads = jax.tree.map(_steepest, grads, params, l1)
     if objective.differentiated:  # Adam's square root has no derivative at a gradient of zero.
-        grads = jax.tree.map(lambda grad: jnp.where(grad == 0, 1e-15, grad), grads)
+        grads = jax.tree.map(lambda grad: jnp.where(grad == 0, _NEGLIGIBLE, grad), grads)
     optimizer = optax.with_extra_args_support(assemble(objective.optimizer))
     updates, new = optimizer.update(grads, state, params, value=value, grad=grads, value_fn=loss)
     new = jax.tree.map(lambda leaf, old: jnp.asarray(leaf, jnp.result_type(old)), new, state)
-    return optax.apply_updates(params, updates), new, value
+    moved = optax.apply_updates(params, updates)
+    if objective.l1 is not None:
+        moved = jax.tree.map(_within_orthant, moved, params, grads, l1)
+    return moved, new, value
+
+
+def _steepest(grad: Array, param: Array, l1: Array) -> Array:
+    """The smallest subgradient: at zero, the penalty absorbs up to `l1` of the gradient."""
+    return jnp.where(param == 0, grad - jnp.clip(grad, -l1, l1), grad).astype(grad.dtype)
+
+
+def _within_orthant(moved: Array, param: Array, grad: Array, l1: Array) -> Array:
+    """A penalised weight stops at zero, and leaves it only downhill (Andrew and Gao, 2007)."""
+    side = jnp.where(param == 0, -jnp.sign(grad) * (abs(grad) > _NEGLIGIBLE), param)
+    return jnp.where((moved * side > 0) | (l1 == 0), moved, 0)
 
 
 @jax.jit

@@ -1,0 +1,113 @@
+"""What a network minimises, and the targets of each head."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_traced
+from jaxclf.core.data import Data, labelled, require, with_targets
+from jaxclf.core.pytree import pytree, static
+from jaxclf.core.sparse import dense
+from jaxclf.mlp.network import HEADS, Network, check_choice, forward
+from jaxclf.solvers.starts import shifted_bias
+
+__all__ = ["Settings", "batch_error", "batch_loss", "checked_data", "loss", "resolve_loss"]
+
+
+@pytree
+class Settings:
+    """The fixed part of the loss. `origin` is subtracted from rows that could not be centred."""
+
+    l2: Any
+    dropout: Any
+    origin: Array | None
+    loss: str = static()
+
+
+def loss(
+    model: Network,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    loss: str | None = None,
+    l2: Any = 0.0,
+    dropout: Any = None,
+    key: Array | None = None,
+) -> jax.Array:
+    """The weighted mean loss of the rows, plus ½·l2·Σ‖W‖²; a pure function for `jax.grad`.
+
+    `loss` is "cross_entropy", the default for classes, or "squared": Σₖ (yₖ - fₖ(x))², where f
+    is the output after the head's sigmoid or softmax and y is 0 or 1 for each class.
+    """
+    data = checked_data(X, y, sample_weight, model.head, model.classes)
+    settings = Settings(l2, dropout, None, resolve_loss(loss, model.head))
+    return batch_loss(
+        model, (dense(data.X), data.y), data.weight / data.weight.sum(), settings, key
+    )
+
+
+def resolve_loss(loss: str | None, head: str) -> str:
+    """The loss asked for, if the head has it, or else the head's default."""
+    choices = ("squared",) if head == "regression" else ("cross_entropy", "squared")
+    check_choice(f"loss of a {head} head", loss := loss or choices[0], choices)
+    return loss
+
+
+def checked_data(X: Any, y: Any, sample_weight: Any, head: str | None, classes: Any) -> Data:
+    """Rows with class codes, or with real targets for a regression or multilabel head."""
+    if head is not None:
+        check_choice("head", head, HEADS)
+    y = y if is_traced(y) else np.asarray(dense(y))
+    if head in ("binary", "softmax") or (head is None and y.ndim != 2):
+        return labelled(X, y, sample_weight, classes)
+    data = with_targets(X, y, sample_weight)
+    if head == "regression":
+        return data
+    message = "A multilabel y is a matrix of 0 and 1; for real targets pass head='regression'."
+    valid = require(y.ndim == 2, message) & require((data.y == 0) | (data.y == 1), message)
+    return dataclasses.replace(data, valid=data.valid & valid)
+
+
+def batch_loss(model: Network, rows: Any, weight: Array, settings: Settings, key: Any) -> jax.Array:
+    """The loss in the form that `solvers.descent` takes."""
+    outputs, targets = _outputs_and_targets(model, rows, settings, key)
+    if settings.loss == "squared":
+        squash = {"regression": jnp.asarray, "softmax": jax.nn.softmax}.get(
+            model.head, jax.nn.sigmoid
+        )
+        terms = (targets - squash(outputs)) ** 2
+    elif model.head == "softmax":
+        terms = -targets * jax.nn.log_softmax(outputs)
+    else:
+        terms = jax.nn.softplus((1 - 2 * targets) * outputs)
+    penalty = sum((w**2).sum() for w in model.weights)
+    return (weight[:, None] * terms).sum() + settings.l2 / 2 * penalty
+
+
+def batch_error(model: Network, rows: Any, weight: Array, settings: Settings, key: Any) -> Array:
+    """The weight of the rows with any wrong label, or the mean squared error of a regression."""
+    outputs, targets = _outputs_and_targets(model, rows, settings, key)
+    if model.head == "regression":
+        errors = ((outputs - targets) ** 2).mean(1)
+    elif model.head == "softmax":
+        errors = outputs.argmax(1) != targets.argmax(1)
+    else:
+        errors = ((outputs > 0) != (targets > 0)).any(1)
+    return (weight * errors).sum()
+
+
+def _outputs_and_targets(model: Network, rows: Any, settings: Settings, key: Any) -> Any:
+    X, y = rows
+    if settings.origin is not None:
+        first = shifted_bias(model.weights[0], model.biases[0], -settings.origin)
+        model = dataclasses.replace(model, biases=(first, *model.biases[1:]))
+    outputs = forward(model, X, settings.dropout, key)[-1]
+    if model.head == "softmax":
+        return outputs, jax.nn.one_hot(y, outputs.shape[1], dtype=outputs.dtype)
+    if y.size != outputs.size:
+        raise ValueError(f"y has shape {y.shape}, but the network has {outputs.shape[1]} outputs.")
+    return outputs, jnp.asarray(y, outputs.dtype).reshape(outputs.shape)

@@ -1,0 +1,336 @@
+"""Training a network by backpropagation."""
+
+import dataclasses
+import itertools
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import (
+    Array,
+    as_leaf,
+    bucket,
+    is_traced,
+    matmul,
+    namespace,
+    pad_rows,
+    working_dtype,
+)
+from jaxclf.core.data import Data, positive, require
+from jaxclf.core.info import Info, Status, conclude
+from jaxclf.core.sparse import dense, is_sparse
+from jaxclf.mlp import network
+from jaxclf.mlp.losses import Settings, batch_error, batch_loss, checked_data, resolve_loss
+from jaxclf.mlp.network import Activation, Network, check_choice
+from jaxclf.solvers.batches import SparseRows, whole
+from jaxclf.solvers.descent import Descent, minimize, minimize_stream
+from jaxclf.solvers.starts import as_leaves, check_init, known_classes, shifted_bias
+
+__all__ = ["fit", "fit_stream"]
+
+_MEAN_SAMPLE = 1024
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    key: Array | None = None,
+    hidden: int | Sequence[int] | None = None,
+    head: str | None = None,
+    activation: Activation | None = None,
+    optimizer: Any = None,
+    epochs: int = 1000,
+    batch_size: int | None = 200,
+    loss: str | None = None,
+    l2: Any = 1e-6,
+    l1: Any = None,
+    dropout: Any = None,
+    tol: Any = 1e-4,
+    patience: int = 10,
+    validation: Any = None,
+    monitor: str = "loss",
+    shuffle: bool = True,
+    centre: Any = True,
+    sample_weight: Any = None,
+    classes: Any = None,
+    init: Network | None = None,
+    optimizer_state: Any = None,
+    progress: bool = False,
+) -> tuple[Network, Info]:
+    """Minimise the weighted mean loss of the rows, plus ½·l2·Σ‖W‖² and l1·Σ‖W‖₁.
+
+    Args:
+        X: (n, d), dense or sparse.
+        y: (n,) labels; (n, k) of 0 and 1 for "multilabel"; (n,) or (n, k) for "regression".
+        key: draws the first weights, the batches and the dropout; by default `jax.random.key(0)`.
+        hidden: the width of each hidden layer; by default (100,).
+        head: by default "binary", "softmax" or "multilabel", as `y` suggests.
+        activation: by default "relu". See `Network`.
+        optimizer: any optax transformation; by default `optax.adam(1e-3)`.
+        batch_size: None for all rows at once, as L-BFGS needs.
+        loss: "cross_entropy" or "squared". See `jc.mlp.loss`.
+        dropout: the probability that a hidden unit is dropped in training.
+        tol, patience: stop after `patience` epochs that did not lower the loss by `tol` (times the
+            variance of the targets in a regression). `tol=None` runs all epochs, without a warning.
+        validation: a share of the rows to hold out, or `(X, y)`, or `(X, y, sample_weight)`.
+            Training then watches their "loss" or "error" (`monitor`) and returns the best weights.
+        centre: train around the mean of `X`, or around a given point, and fold that into the
+            biases afterwards. False takes the steps in the coordinates of `X` itself.
+        init: a network to continue; it sets `hidden`, `head` and `activation`.
+        optimizer_state: `info.history["optimizer_state"]` of the fit that gave `init`.
+
+    Returns:
+        The network and its `Info`, whose history has the "loss" (and "validation") of each epoch.
+
+    >>> import jax, jaxclf as jc
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], ["no", "yes", "yes", "no"]
+    >>> model, info = jc.mlp.fit(X, y, key=jax.random.key(0))
+    >>> jc.predict(model, X).tolist()
+    ['no', 'yes', 'yes', 'no']
+    """
+    check_choice("monitor", monitor, ("loss", "error"))
+    head = head or getattr(init, "head", None)
+    data = checked_data(X, y, sample_weight, head, known_classes(classes, init))
+    first_key, split_key, key = _split(jax.random.key(0) if key is None else key)
+    model = _first_network(data, first_key, hidden, head, activation, init)
+    valid = data.valid & _check_penalties(l2, l1, dropout) & positive("patience", patience)
+    valid &= tol is None or positive("tol", tol, zero=True)
+
+    data, held_out = _hold_out(data, validation, model, split_key)
+    frame = _Frame.around(data, model, centre, weighted=sample_weight is not None)
+    if held_out is not None:
+        valid &= held_out.valid
+        held_out = frame.rows(held_out, None)
+    result = minimize(
+        batch_loss,
+        frame.enter(model, fresh=init is None),
+        *frame.rows(data, batch_size),
+        frame.settings(l2, dropout, resolve_loss(loss, model.head)),
+        optimizer=_or_adam(optimizer),
+        epochs=epochs,
+        batch_size=batch_size,
+        key=key,
+        shuffle=shuffle,
+        l1=_on_weights(l1, model),
+        atol=0.0 if tol is None else tol * frame.variance,
+        patience=None if tol is None else patience,
+        validation=held_out,
+        monitor=batch_error if monitor == "error" else None,
+        optimizer_state=optimizer_state,
+        progress=progress,
+    )
+    return frame.leave(result.params), _conclude(result, valid, on_budget=tol is None)
+
+
+def fit_stream(
+    batches: Iterable[tuple[Any, ...]],
+    *,
+    key: Array | None = None,
+    hidden: int | Sequence[int] | None = None,
+    head: str | None = None,
+    activation: Activation | None = None,
+    optimizer: Any = None,
+    loss: str | None = None,
+    l2: Any = 1e-6,
+    dropout: Any = None,
+    classes: Any = None,
+    init: Network | None = None,
+    optimizer_state: Any = None,
+) -> tuple[Network, Info]:
+    """Make one update for each `(X, y)` or `(X, y, sample_weight)` that `batches` yields.
+
+    The other arguments are those of `fit`. Pass `classes` if the first batch may lack one.
+    """
+    batches, head = iter(batches), head or getattr(init, "head", None)
+    if (first := next(batches, None)) is None:
+        raise ValueError("batches is empty.")
+    data = _checked_batch(first, head, known_classes(classes, init))
+    first_key, _, key = _split(jax.random.key(0) if key is None else key)
+    model = _first_network(data, first_key, hidden, head, activation, init)
+    _check_penalties(l2, None, dropout)
+    frame = _Frame.around(data, model, True, weighted=True)
+
+    def rows(batch: tuple[Any, ...]) -> tuple[Any, Array]:
+        data = _checked_batch(batch, model.head, model.classes)
+        return frame.rows(dataclasses.replace(data, X=dense(data.X)), None)
+
+    result = minimize_stream(
+        batch_loss,
+        frame.enter(model, fresh=init is None),
+        map(rows, itertools.chain([first], batches)),
+        frame.settings(l2, dropout, resolve_loss(loss, model.head)),
+        optimizer=_or_adam(optimizer),
+        key=key,
+        optimizer_state=optimizer_state,
+    )
+    return frame.leave(result.params), _conclude(result, True, on_budget=True)
+
+
+class _Frame(NamedTuple):
+    """The coordinates of training: rows less `origin`, and regression targets less `level`."""
+
+    origin: Array
+    level: Array
+    variance: Any
+    dtype: np.dtype
+    sparse: bool
+
+    @classmethod
+    def around(cls, data: Data, model: Network, centre: Any, weighted: bool) -> "_Frame":
+        origin, level, variance = np.zeros(model.n_features), np.zeros(()), 1.0
+        if centre is True:
+            stride = 1 if weighted or (is_traced(data.X) and is_sparse(data.X)) else 0
+            stride = stride or -(-len(data.weight) // _MEAN_SAMPLE)
+            origin = _mean(data.X if stride == 1 else data.X[::stride], data.weight[::stride])
+        elif centre is not False:
+            origin = origin + centre
+        if model.head == "regression":
+            mean = _mean(data.y, data.weight)
+            variance = _mean((data.y - mean) ** 2, data.weight).mean()
+            level, variance = mean * (centre is not False), variance + (variance == 0)
+        return cls(origin, level, variance, working_dtype(data.X), is_sparse(data.X))
+
+    def rows(self, data: Data, batch_size: int | None) -> tuple[tuple[Any, Array], Array]:
+        """Rows and weights for the solver."""
+        if data.X.shape[1] != len(self.origin):
+            raise ValueError(f"X has {data.X.shape[1]} features, not {len(self.origin)}.")
+        n = len(data.weight)
+        size = n if batch_size is None else bucket(n)
+        if self.sparse and is_sparse(data.X):
+            X = (whole if batch_size is None else SparseRows.of)(data.X, self.dtype)
+        else:
+            X = pad_rows(dense(data.X), size, self.dtype, None if self.sparse else self.origin)
+        y = pad_rows(data.y, size, self.dtype, self.level)
+        return (X, y), (data.weight / data.weight.sum()).astype(self.dtype)
+
+    def settings(self, l2: Any, dropout: Any, loss: str) -> Settings:
+        origin = self.origin.astype(self.dtype) if self.sparse else None
+        return Settings(l2, dropout, origin, loss)
+
+    def enter(self, model: Network, fresh: bool) -> Network:
+        """The network in these coordinates, where a fresh one is taken to be already."""
+        if fresh:
+            return model
+        xp = namespace(model, self.origin, self.level)
+        biases = [shifted_bias(model.weights[0], model.biases[0], self.origin), *model.biases[1:]]
+        biases[-1] = xp.asarray(biases[-1]) - self.level
+        model = dataclasses.replace(model, biases=tuple(biases))
+        return jax.tree.map(lambda leaf: xp.asarray(leaf, self.dtype), model)
+
+    def leave(self, model: Network) -> Network:
+        """The inverse of `enter`."""
+        weights, biases = list(model.weights), list(model.biases)
+        weights[0], biases[0] = as_leaves(weights[0], biases[0], self.origin, self.dtype)
+        if model.head == "regression":
+            last = namespace(biases, self.level).asarray(biases[-1]) + self.level
+            narrow = is_traced(last) or (np.abs(last).max() < 1e3 * self.variance**0.5)
+            biases[-1] = as_leaf(last.astype(biases[-1].dtype) if narrow else last)
+        return dataclasses.replace(model, weights=tuple(weights), biases=tuple(biases))
+
+
+def _first_network(
+    data: Data, key: Array, hidden: Any, head: Any, activation: Any, init: Network | None
+) -> Network:
+    widths = None if hidden is None else tuple(np.atleast_1d(hidden).tolist())
+    if init is not None:
+        check_init(init, Network, data)
+        found = (tuple(len(b) for b in init.biases[:-1]), init.head, init.activation)
+        for name, asked, own in zip(_SHAPE, (widths, head, activation), found, strict=True):
+            if asked not in (None, own):
+                raise ValueError(f"{name} is {asked!r}, but that of init is {own!r}.")
+        model = init
+    else:
+        if data.classes is None:
+            head, outputs = head or "multilabel", int(np.prod(data.y.shape[1:]))
+        else:
+            head = head or ("binary" if len(data.classes) == 2 else "softmax")
+            outputs = len(data.classes) if head == "softmax" else 1
+        sizes = (data.X.shape[1], *((100,) if widths is None else widths), outputs)
+        model = network.init(
+            key, sizes, activation=activation or "relu", head=head, classes=data.classes,
+            dtype=working_dtype(data.X),
+        )  # fmt: skip
+    if model.activation in ("sign", "step"):
+        raise ValueError(
+            f"{model.activation!r} units cannot be trained: their derivative is zero everywhere. "
+            "Train 'tanh' or 'sigmoid' units, or set the weights of a Network by hand."
+        )
+    return dataclasses.replace(model, vector=data.y.ndim == 1)
+
+
+_SHAPE = ("hidden", "head", "activation")
+
+
+def _check_penalties(l2: Any, l1: Any, dropout: Any) -> Any:
+    valid = positive("l2", l2, zero=True) & (l1 is None or positive("l1", l1, zero=True))
+    if dropout is None:
+        return valid
+    return valid & require((dropout >= 0) & (dropout < 1), f"dropout must be in [0, 1): {dropout}.")
+
+
+def _checked_batch(batch: tuple[Any, ...], head: str | None, classes: Any) -> Data:
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise ValueError("A batch, or validation data, must be (X, y) or (X, y, sample_weight).")
+    X, y, weight = (*batch, None)[:3]
+    return checked_data(X, y, weight, head, classes)
+
+
+def _hold_out(data: Data, validation: Any, model: Network, key: Array) -> tuple[Data, Any]:
+    """The rows to train on, and those to watch."""
+    if validation is None:
+        return data, None
+    if not isinstance(validation, numbers.Real):
+        return data, _checked_batch(validation, model.head, model.classes)
+    count = int(np.ceil(float(validation) * (n := len(data.weight))))
+    require(0 < count < n, f"validation={validation} must leave rows on both sides, of {n}.")
+    order = jax.random.permutation(key, n)
+    columns = (data.X, data.y, data.weight)
+    if is_traced(order, data):
+        columns = (jnp.asarray(dense(data.X)), jnp.asarray(data.y), jnp.asarray(data.weight))
+    else:
+        order = np.asarray(order)
+
+    def part(rows: Array) -> Data:
+        X, y, weight = (column[rows] for column in columns)
+        valid = require(weight.any(), "sample_weight is zero on one side of the validation split.")
+        return Data(X, y, weight, valid, data.classes)
+
+    return part(order[count:]), part(order[:count])
+
+
+def _mean(values: Array, weight: Array) -> Array:
+    share = weight / weight.sum()
+    if not is_traced(values, share):
+        return share @ values if is_sparse(values) else np.einsum("i,i...", share, values)
+    return share @ whole(values, values.dtype) if is_sparse(values) else matmul(share, values)
+
+
+def _on_weights(strength: Any, model: Network) -> Any:
+    """`strength` for each weight matrix and 0 for each bias, in the order of the leaves."""
+    layers = len(model.weights)
+    return None if strength is None else [strength] * layers + [0.0] * layers
+
+
+def _or_adam(optimizer: Any) -> Any:
+    import optax
+
+    return optax.adam(1e-3) if optimizer is None else optimizer
+
+
+@jax.jit
+def _split(key: Array) -> tuple[Array, ...]:
+    return tuple(jax.random.split(key, 3))
+
+
+def _conclude(result: Descent, valid: Any, on_budget: bool) -> Info:
+    history = result.info.history | {"optimizer_state": result.optimizer_state}
+    info = dataclasses.replace(result.info, history=history)
+    # Whoever asks for a fixed number of updates needs no warning that they were all made.
+    if on_budget and not is_traced(info, valid) and int(info.status) == Status.MAX_STEPS:
+        return info
+    return conclude(info, valid)

@@ -1,0 +1,199 @@
+"""Gaussian naive Bayes: within a class, features are independent and normally distributed."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_traced, matmul, namespace
+from jaxclf.core.data import Data, as_real, labelled, positive, require
+from jaxclf.core.info import Info, Status, conclude
+from jaxclf.core.labels import Classes
+from jaxclf.core.model import Model, softmax_probabilities
+from jaxclf.core.pytree import pytree, static
+from jaxclf.core.sparse import dense, is_sparse
+from jaxclf.solvers.starts import check_init, known_classes
+
+__all__ = ["NaiveBayes", "fit"]
+
+_TILE_ENTRIES = 2**16
+_IMPOSSIBLE = -1e30  # Stands for log 0, so that scores and their derivatives stay finite.
+
+
+@pytree
+class NaiveBayes(Model):
+    """Scores log P(class) + Σⱼ log N(xⱼ; mean, variance + smoothing · variance of feature j).
+
+    Features that were constant in training are left out.
+
+    Attributes:
+        weight: (k,) total weight of each class.
+        mean, variance: (k, d) within each class, before smoothing.
+        priors: (k,) as given to the fit; None stands for the classes' shares of the weight.
+    """
+
+    weight: Array
+    mean: Array
+    variance: Array
+    priors: Array | None
+    smoothing: Array
+    classes: Classes | None = static()
+
+    @property
+    def n_features(self) -> int:
+        return self.mean.shape[1]
+
+    def class_priors(self) -> Array:
+        """(k,) the probability of each class."""
+        return self.weight / self.weight.sum() if self.priors is None else self.priors
+
+    def variance_floor(self) -> Array:
+        """(d,) what is added to the variances: `smoothing` times that of the whole feature."""
+        share = (self.weight / self.weight.sum())[:, None]
+        # Measured from one class's mean, a constant feature has a variance of exactly zero.
+        offset = self.mean - self.mean[self.weight.argmax()]
+        offset = offset - (share * offset).sum(0)
+        return self.smoothing * (share * (self.variance + offset**2)).sum(0)
+
+    def joint_log_likelihood(self, X: Array) -> jax.Array:
+        """(n, k) log P(class) + log p(x | class)."""
+        floor = self.variance_floor()
+        deviation = jnp.sqrt(jnp.where(floor > 0, self.variance + floor, 1))
+
+        def log_likelihood(normal: tuple[Array, Array]) -> Array:
+            mean, deviation = normal
+            z = (X - mean) * ((floor > 0) / deviation)
+            constant = (floor > 0) * (jnp.log(deviation) + np.log(2 * np.pi).item() / 2)
+            return -(z**2).sum(1) / 2 - constant.sum()
+
+        priors = self.class_priors()
+        possible = (priors > 0) & (self.weight > 0)
+        likelihoods = jax.lax.map(log_likelihood, (self.mean, deviation)).T
+        return jnp.where(possible, likelihoods + jnp.log(priors + ~possible), _IMPOSSIBLE)
+
+    def scores(self, X: Array) -> Array:
+        joint = self.joint_log_likelihood(X)
+        return joint[:, 1] - joint[:, 0] if joint.shape[1] == 2 else joint
+
+    def probabilities(self, scores: Array) -> Array:
+        return softmax_probabilities(scores)
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    priors: Any = None,
+    smoothing: Any = 1e-9,
+    sample_weight: Any = None,
+    classes: Any = None,
+    init: NaiveBayes | None = None,
+) -> tuple[NaiveBayes, Info]:
+    """Estimate each class's weight, and the mean and variance of each feature in it.
+
+    Args:
+        X: (n, d), dense or sparse.
+        priors: (k,) class probabilities; by default those of `init`, or else the frequencies.
+        smoothing: each variance gains this share of its feature's overall variance.
+        init: a model of earlier rows. The result is that of one fit on those rows and these.
+
+    Returns:
+        The model and its `Info`, whose objective is the rows' mean negative log-likelihood.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.naive_bayes.fit([[0.0], [1.0]], ["a", "a"], classes=["a", "b"])
+    >>> model, _ = jc.naive_bayes.fit([[5.0], [6.0]], ["b", "b"], init=model)
+    >>> jc.predict(model, [[2.0], [4.0]]).tolist()
+    ['a', 'b']
+    """
+    data = labelled(X, y, sample_weight, known_classes(classes, init))
+    assert data.classes is not None
+    valid = data.valid & positive("smoothing", smoothing)
+    if init is not None:
+        check_init(init, NaiveBayes, data)
+        priors = init.priors if priors is None else priors
+    if priors is not None:
+        priors = as_real("priors", priors).copy()
+        require(priors.shape == (len(data.classes),), "priors must have one entry for each class.")
+        valid &= require(priors >= 0, "priors must be non-negative.")
+        valid &= require(abs(priors.sum() - 1) < 1e-5, "priors must sum to 1.")
+
+    with np.errstate(over="ignore", invalid="ignore"):  # The status reports an overflow.
+        moments = _moments(data, len(data.classes))
+        model = NaiveBayes(*moments, priors, as_real("smoothing", smoothing), data.classes)
+        model = model if init is None else _merge(model, init)
+        objective = _negative_log_likelihood(model)
+    xp = namespace(objective)
+    finite = xp.isfinite(objective) & xp.isfinite(model.variance).all()
+    status = xp.where(finite, np.int32(Status.CONVERGED), np.int32(Status.OVERFLOW))
+    return model, conclude(Info(status, np.int32(1), np.float32(0), objective), valid)
+
+
+def _moments(data: Data, k: int) -> tuple[Array, Array, Array]:
+    """Each class's weight, means and variances, in one pass over `X`."""
+    xp = namespace(data)
+    members = (data.y == xp.arange(k)[:, None]) * data.weight
+    weight = members.sum(1)
+    share = members / xp.where(weight > 0, weight, 1)[:, None]
+    # Sums are taken around a row of each class, so that an offset cannot cancel the variance.
+    if is_traced(data):
+        X = jnp.asarray(dense(data.X))
+        anchor = X[members.argmax(1)]
+        offset = X - anchor[data.y]
+        first, second = matmul(share, offset), matmul(share, offset**2)
+    else:
+        anchor = dense(data.X[members.argmax(1)])
+        first, second = (_sparse_sums if is_sparse(data.X) else _tiled_sums)(data, share, anchor)
+    return weight, (anchor + first) * (weight > 0)[:, None], xp.maximum(second - first**2, 0)
+
+
+def _tiled_sums(data: Data, share: Array, anchor: Array) -> Array:
+    """The means of `X - anchor` and of its square in each class, in tiles that fit the cache."""
+    sums, rows = np.zeros((2, *anchor.shape)), max(16, _TILE_ENTRIES // anchor.shape[1])
+    for label, shares in enumerate(share):
+        members = np.flatnonzero(shares)
+        for start in range(0, len(members), rows):
+            tile = members[start : start + rows]
+            offset, weight = data.X[tile], shares[tile].astype(anchor.dtype)
+            offset -= anchor[label]
+            sums[0, label] += weight @ offset
+            sums[1, label] += weight @ np.square(offset, out=offset)
+    return sums
+
+
+def _sparse_sums(data: Data, share: Array, anchor: Array) -> tuple[Array, Array]:
+    """The same from the stored entries alone."""
+    entries, anchor = data.X.tocoo(), anchor.astype(np.float64)
+    labels = data.y[entries.row]
+    cells, weight = (
+        np.ravel_multi_index((labels, entries.col), anchor.shape),
+        share[labels, entries.row],
+    )
+    offset = entries.data - anchor.flat[cells]
+    stored, first, second = (
+        np.bincount(cells, weight * offset**power, anchor.size).reshape(anchor.shape)
+        for power in range(3)
+    )
+    zeros = np.where(stored < 1 - 1e-10, 1 - stored, 0)
+    return first - zeros * anchor, second + zeros * anchor**2
+
+
+def _merge(new: NaiveBayes, old: NaiveBayes) -> NaiveBayes:
+    """The moments of two sets of rows together (Chan, Golub and LeVeque)."""
+    weight = old.weight + new.weight
+    share = (new.weight / (weight + (weight == 0)))[:, None]
+    shift = new.mean - old.mean
+    variance = (1 - share) * (old.variance + share * shift**2) + share * new.variance
+    return dataclasses.replace(new, weight=weight, mean=old.mean + share * shift, variance=variance)
+
+
+def _negative_log_likelihood(model: NaiveBayes) -> Array:
+    xp = namespace(model)
+    model = jax.tree.map(xp.asarray, model)
+    floor, priors = model.variance_floor(), model.class_priors()
+    variance = xp.where(floor > 0, model.variance + floor, 1)
+    terms = (floor > 0) * (xp.log(2 * np.pi * variance) + model.variance / variance) / 2
+    by_class = terms.sum(1) - xp.log(priors + (priors == 0))
+    return (model.weight * by_class).sum() / model.weight.sum()
