@@ -1,0 +1,198 @@
+"""One file for any model: a checked envelope around a JSON tree and its arrays."""
+
+import dataclasses
+import hashlib
+import importlib
+import io
+import json
+import pkgutil
+import struct
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxclf
+from jaxclf.core.arrays import as_leaf, is_traced
+from jaxclf.core.labels import Classes
+from jaxclf.core.pytree import PYTREES
+from jaxclf.io.files import PathLike, write_atomically
+
+__all__ = ["is_saved_model", "load", "save"]
+
+_VERSION = 1
+_MAGIC = b"\x89jaxclf\n"
+_HEADER = struct.Struct("<8sIQ32s")  # Magic, version, the payload's length, SHA-256.
+_WAYS_IN = ("cli", "plot", "sklearn")  # These define no model, and need the extras.
+
+
+def save(path: PathLike, model: Any) -> None:
+    """Write a model, or any tree of `jc.pytree` objects and arrays, to one file, atomically.
+
+    A function in the model, such as a kernel of your own, is not stored: `load` takes it again.
+    """
+    if is_traced(model):
+        raise ValueError("A traced model cannot be saved: return it from jit, vmap or grad first.")
+    writer = _Writer()
+    tree = writer.encode(model)
+    index = json.dumps({"functions": [_title(f) for f in writer.functions], "tree": tree})
+    buffer = io.BytesIO()
+    np.savez(buffer, *writer.arrays, index=np.frombuffer(index.encode(), np.uint8))
+    write_atomically(path, _header(_VERSION, buffer.getvalue()) + buffer.getvalue())
+
+
+def load(path: PathLike, functions: Callable[..., Any] | Sequence[Callable[..., Any]] = ()) -> Any:
+    """Read what `save` wrote. Nothing is unpickled, and nothing in the file is run.
+
+    Args:
+        path: The file.
+        functions: Your own function that the model holds; or all of them, in the model's order.
+    """
+    functions = [functions] if callable(functions) else list(functions)
+    with np.load(io.BytesIO(_payload(path)), allow_pickle=False) as arrays:
+        index = json.loads(arrays["index"].tobytes())
+        if len(functions) != len(index["functions"]):
+            raise ValueError(
+                f"{path} needs {len(index['functions'])} function(s) of your own, which a file "
+                f"cannot hold: load it with functions=[{', '.join(index['functions'])}]."
+            )
+        return _decode(index["tree"], arrays, functions)
+
+
+def is_saved_model(path: PathLike) -> bool:
+    """Whether the file starts as one from `save` does, however soon it ends."""
+    with open(path, "rb") as file:
+        return _MAGIC.startswith(file.read(len(_MAGIC)))
+
+
+def _header(version: int, payload: bytes) -> bytes:
+    digest = hashlib.sha256(b"%d" % version + payload).digest()
+    return _HEADER.pack(_MAGIC, version, len(payload), digest)
+
+
+def _payload(path: PathLike) -> bytes:
+    if not is_saved_model(path):
+        raise ValueError(f"{path} is not a jaxclf model file, or its start was altered.")
+    content = Path(path).read_bytes()
+    header, payload = content[: _HEADER.size], content[_HEADER.size :]
+    if len(header) < _HEADER.size:
+        raise ValueError(f"{path} is truncated: it has only {len(content)} bytes.")
+    _, version, length, digest = _HEADER.unpack(header)
+    if header != (expected := _header(version, payload)):
+        if len(payload) < length and not expected.endswith(digest):
+            raise ValueError(f"{path} is truncated: {length - len(payload):,} bytes are missing.")
+        raise ValueError(f"{path} was altered or damaged: its checksum does not match.")
+    if version > _VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, which is newer than this jaxclf reads "
+            f"({_VERSION}). Upgrade jaxclf."
+        )
+    return payload
+
+
+class _Writer:
+    """Turns a value into JSON, where all but the plain scalars are `[kind, content]`."""
+
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self.functions: list[Any] = []
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1:
+            return ["objects", [self.encode(item) for item in value]]
+        if isinstance(value, jax.Array | np.ndarray | np.generic):
+            if not isinstance(value.dtype, np.dtype) or value.dtype.kind not in "biufUSMm":
+                raise TypeError(f"An array of type {value.dtype} cannot be saved.")
+            self.arrays.append(np.asarray(value))
+            kind = "numpy" if isinstance(value, np.ndarray) else "scalar"
+            return ["jax" if isinstance(value, jax.Array) else kind, len(self.arrays) - 1]
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, Classes):
+            return ["classes", self.encode(value.labels)]
+        if type(value) in (tuple, list):
+            return [type(value).__name__, [self.encode(item) for item in value]]
+        if type(value) is dict:
+            return ["dict", self.encode(list(value.items()))]
+        if type(value) in PYTREES.values():
+            fields = {
+                f.name: self.encode(getattr(value, f.name)) for f in dataclasses.fields(value)
+            }
+            return ["pytree", {"class": _name(type(value)), "fields": fields}]
+        if callable(value):
+            if value not in self.functions:
+                self.functions.append(value)
+            return ["function", self.functions.index(value)]
+        raise TypeError(
+            f"A {type(value).__name__} cannot be saved; only arrays, plain values and "
+            "classes decorated with jc.pytree can."
+        )
+
+
+def _decode(root: Any, arrays: Any, functions: list[Any]) -> Any:
+    def decode(node: Any) -> Any:
+        match node:
+            case ["jax", number]:
+                return as_leaf(arrays[f"arr_{number}"])
+            case ["numpy", number]:
+                return arrays[f"arr_{number}"]
+            case ["scalar", number]:
+                return arrays[f"arr_{number}"][()]
+            case ["objects", items]:
+                return np.fromiter(map(decode, items), object)
+            case ["classes", labels]:
+                return Classes(decode(labels))
+            case ["tuple", items]:
+                return tuple(map(decode, items))
+            case ["list", items]:
+                return list(map(decode, items))
+            case ["dict", items]:
+                return dict(decode(items))
+            case ["function", number]:
+                return functions[number]
+            case ["pytree", {"class": name, "fields": fields}]:
+                return _build(name, {field: decode(value) for field, value in fields.items()})
+            case [kind, _]:
+                raise ValueError(f"The file holds a {kind!r}, which a newer jaxclf wrote.")
+        return node
+
+    return decode(root)
+
+
+def _build(name: str, values: dict[str, Any]) -> Any:
+    """An instance made without its constructor. A field that the file lacks gets its default."""
+    cls = _find(name)
+    values = {field.name: field.default for field in dataclasses.fields(cls)} | values
+    if len(values) > len(dataclasses.fields(cls)):
+        raise ValueError(f"The file's {name} has fields that only a newer version knows.")
+    if lacking := [field for field, value in values.items() if value is dataclasses.MISSING]:
+        raise ValueError(f"The file's {name} lacks the field {lacking[0]!r}.")
+    node = object.__new__(cls)
+    vars(node).update(values)
+    return node
+
+
+def _name(cls: type) -> str:
+    """Our own classes go by their bare names, so that they can move between modules."""
+    ours = cls.__module__.partition(".")[0] == "jaxclf"
+    return cls.__name__ if ours else f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _find(name: str) -> type:
+    """The class of that name. A file can make us import our own modules, and no others."""
+    packages = [m.name for m in pkgutil.iter_modules(jaxclf.__path__) if m.name not in _WAYS_IN]
+    while True:
+        if found := [cls for cls in PYTREES.values() if _name(cls) == name]:
+            return found[0]
+        if not packages:
+            raise ValueError(
+                f"The file holds a {name}, an unknown class. Import it first if it is your own; "
+                "otherwise a newer jaxclf wrote the file."
+            )
+        importlib.import_module(f"jaxclf.{packages.pop()}")
+
+
+def _title(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)
