@@ -1,5 +1,15 @@
 """Linear models: least squares, and logistic or softmax regression."""
 
+from jaxclf.linear.least_squares import fit_least_squares, least_squares_loss
+from jaxclf.linear.logistic import fit_logistic, logistic_loss
 from jaxclf.linear.model import LinearModel
+from jaxclf.linear.settings import Settings
 
-__all__ = ["LinearModel"]
+__all__ = [
+    "LinearModel",
+    "Settings",
+    "fit_least_squares",
+    "fit_logistic",
+    "least_squares_loss",
+    "logistic_loss",
+]

@@ -1,0 +1,68 @@
+"""What a linear fit minimises: a loss on the scores, and penalties on the weights."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.data import Data, as_real, positive, require
+from jaxclf.core.members import Members
+from jaxclf.core.pytree import pytree, static
+from jaxclf.linear.model import LinearModel
+from jaxclf.solvers.terms import Term
+
+__all__ = ["Criterion", "one_hot", "signs"]
+
+
+@pytree
+class Criterion:
+    """C Σᵢ weightᵢ · term(scoresᵢ, targetᵢ) + ½ ridge ‖w‖² + lasso ‖w‖₁; None is no L1 at all."""
+
+    term: type[Term] = static()
+    C: Array
+    ridge: Array
+    lasso: Array | None
+    valid: Any
+
+    @classmethod
+    def of(cls, term: type[Term], C: Any, l1_ratio: Any = 0.0) -> "Criterion":
+        """From scikit-learn's parameters. Of a smooth loss, `C=inf` takes the penalty away."""
+        valid = positive("C", C, infinite=term.kinked or term.twice_differentiable)
+        valid &= positive("l1_ratio", l1_ratio, zero=True)
+        valid &= require(l1_ratio <= 1, f"l1_ratio must be at most 1, but is {l1_ratio}.")
+        C, has_l1 = as_real("C", C), is_traced(l1_ratio) or l1_ratio > 0
+        if term.kinked and has_l1:
+            raise ValueError('l1_ratio needs a smooth loss, such as loss="squared_hinge".')
+        penalised = term.kinked | (C < np.inf)
+        lasso = penalised * l1_ratio if has_l1 else None
+        C = namespace(C).where(penalised, C, 1)
+        return cls(term, C, penalised * (1.0 - l1_ratio), lasso, valid)
+
+    def losses(self, scores: Array, target: Array, weight: Array) -> Array:
+        """The weighted loss of each problem, from (n,) or (n, m) scores and (n, m) targets."""
+        scores = jnp.reshape(scores, target.shape).T
+        values = self.term(target.T.astype(scores.dtype), self.C).value(scores)
+        return self.C * (weight * values).sum(1)
+
+    def total(self, model: LinearModel, data: Data, target: Array) -> Array:
+        """The objective of a whole model, from (n,) or (n, m) targets."""
+        return self.values(model, data.X, target.reshape(len(target), -1), data.weight).sum()
+
+    def values(self, model: LinearModel, X: Any, target: Array, weight: Array) -> Array:
+        """The objective of each problem: one for each output, or one in all if they are coupled."""
+        w = jnp.reshape(model.w, (-1, 1 if self.term.coupled else target.shape[1]))
+        penalty = self.ridge * w**2 / 2 + (
+            0 if self.lasso is None else self.lasso * w * jnp.sign(w)
+        )
+        return self.losses(model.scores(X), target, weight) + penalty.sum(0)
+
+
+def signs(data: Data) -> Array:
+    """(n,) targets of a binary fit."""
+    return Members.binary(data).signs(data.y)[:, 0]
+
+
+def one_hot(data: Data) -> Array:
+    """(n, k) targets of a loss that couples the classes."""
+    return data.y[:, None] == np.arange(len(data.classes or ()))

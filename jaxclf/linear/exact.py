@@ -1,0 +1,173 @@
+"""The default way to fit a linear model: state its `Objective`, and run Newton's method."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, namespace, pad_rows, precision
+from jaxclf.core.info import Info, Status
+from jaxclf.core.loop import solve
+from jaxclf.core.sparse import is_sparse
+from jaxclf.linear.criterion import Criterion
+from jaxclf.linear.settings import Settings
+from jaxclf.solvers import newton
+from jaxclf.solvers.designs import Dense, Sparse
+from jaxclf.solvers.newton_derivative import attach_derivatives
+from jaxclf.solvers.objective import Objective
+from jaxclf.solvers.terms import Absolute, Hinge
+
+__all__ = ["SMALL", "fit_exactly", "in_enough_precision", "minimise", "state_objective"]
+
+#: Up to this many multiplications in a pass over the data, float64 and full accuracy cost little.
+SMALL = 2**17
+_DEFAULT_TOL = 1e-4
+# With more features than this, and than rows, the weights are held as coefficients of the rows.
+_WIDE = 1024
+
+
+def fit_exactly(
+    X: Any,
+    origin: Array | None,
+    target: Array,
+    weight: Array,
+    criterion: Criterion,
+    start: Array,
+    settings: Settings,
+    dtype: Any,
+) -> tuple[Array, Info]:
+    """The optimal (m, d + 1) weights and biases for the rows `X - origin`, from `start`."""
+    n, d = X.shape
+    staged = is_staged(X, target, weight, criterion, start, settings)
+    small = (len(X.data) if is_sparse(X) else n * d) * target.shape[1] <= SMALL
+    in_rows = d > max(n, _WIDE) and criterion.lasso is None and settings.init is None
+
+    def attempt(dtype: Any, tight: bool) -> tuple[Array, Info]:
+        rows = n if staged else bucket(n)
+        design = (
+            Sparse.of(X, rows, dtype) if is_sparse(X) else Dense(pad_rows(X, rows, dtype, origin))
+        )
+        objective = state_objective(design, rows, target, weight, criterion, settings, dtype)
+        solved, first = jax.lax.stop_gradient(objective) if staged else objective, start
+        if in_rows:
+            solved = dataclasses.replace(solved, design=_span(solved.design))
+            first = namespace(start).pad(start[:, -1:], ((0, 0), (rows, 0)))
+        state, info = minimise(solved, first, settings, tight)
+        if staged:
+            point, value = _differentiable_answer(objective, state, in_rows)
+            return point, dataclasses.replace(info, objective=value)
+        state = jax.device_get(state)
+        point = _answer(objective, state, in_rows)
+        return np.asarray(_centre_bias(objective, point, state.image, state), np.float64), info
+
+    return in_enough_precision(attempt, dtype, small, staged)
+
+
+def in_enough_precision(
+    attempt: Callable[[Any, bool], tuple[Any, Info]], dtype: Any, small: bool, staged: bool
+) -> tuple[Any, Info]:
+    """Call `attempt(dtype, tight)`; a concrete fit that float32 fails is done again in float64."""
+    tight = small or dtype == np.float64
+    if staged:
+        return attempt(dtype, tight)
+    if not tight:
+        result, info = attempt(dtype, tight)
+        if np.max(info.status) <= Status.MAX_STEPS:
+            return result, info
+    with precision(np.float64):
+        return attempt(np.dtype(np.float64), tight)
+
+
+def state_objective(
+    design: Any,
+    rows: int,
+    target: Array,
+    weight: Array,
+    criterion: Criterion,
+    settings: Settings,
+    dtype: Any,
+) -> Objective:
+    """The solver's form of a criterion: in `dtype`, transposed, and padded to `rows` rows."""
+    lasso = None
+    if criterion.lasso is not None:
+        penalised = np.arange(design.width + 1) < design.width
+        lasso = Absolute(penalised.astype(dtype), _cast(criterion.lasso, dtype))
+    loss = criterion.term(pad_rows(target, rows, dtype).T, _cast(criterion.C, dtype))
+    weight, ridge = pad_rows(weight, rows, dtype)[None], _cast(criterion.ridge, dtype)
+    return Objective(design, loss, weight, ridge, lasso, settings.bias)
+
+
+def minimise(
+    objective: Objective, start: Array, settings: Settings, tight: bool
+) -> tuple[newton.State, Info]:
+    """Run the solver; by default, if `tight`, for as many digits as the precision allows."""
+    dtype = objective.weight.dtype
+    tol = _DEFAULT_TOL if settings.tol is None else settings.tol
+    aim = np.finfo(dtype).eps ** 0.85 if tight and settings.tol is None else tol
+    numbers = [_cast(value, dtype) for value in (start, tol, aim, settings.max_steps)]
+    problem = newton.Problem(
+        objective, *jax.lax.stop_gradient(numbers) if is_traced(numbers) else numbers
+    )
+    state = solve(newton.init, newton.step, problem, progress=settings.progress)
+    fields = state.outcomes, state.counts, state.residuals, state.values
+    return state, Info(*(namespace(field).asarray(field)[:, 0] for field in fields))
+
+
+def _cast(value: Any, dtype: Any) -> Array:
+    with np.errstate(over="ignore"):  # The solver reports the overflow.
+        return namespace(value).asarray(value, dtype)
+
+
+@jax.jit
+def _span(design: Any) -> Any:
+    return design.span()
+
+
+@jax.jit
+def _pull(design: Any, coefficients: Array) -> Array:
+    return design.pull(coefficients)
+
+
+def _answer(objective: Objective, state: newton.State, in_rows: bool) -> Array:
+    """The solver's point as weights of the features, with exact zeros under L1."""
+    xp, point = namespace(state), state.stretch * state.point
+    if in_rows:
+        return xp.concatenate([_pull(objective.design, point[:, :-1]), point[:, -1:]], axis=1)
+    if lasso := objective.lasso:
+        return xp.where(abs(state.multiplier) < lasso.C * lasso.target, 0, point)
+    return point
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _differentiable_answer(
+    objective: Objective, state: newton.State, in_rows: bool
+) -> tuple[Array, Array]:
+    """The answer and its objective, with their derivatives."""
+    point = _answer(jax.lax.stop_gradient(objective), state, in_rows)
+    point = attach_derivatives(objective, point, state)
+    image = objective.image(point)
+    point = _centre_bias(objective, point, image, state)
+    value = objective.value(point, image)
+    return point, (state.values + (value - jax.lax.stop_gradient(value)))[:, 0]
+
+
+def _centre_bias(objective: Objective, point: Array, image: Array, state: newton.State) -> Array:
+    """Where the hinge loss leaves an interval of optimal biases, take its middle, as LIBSVM does."""
+    if not isinstance(objective.loss, Hinge) or not objective.bias:
+        return point
+    xp, sign = namespace(point), objective.loss.target * (objective.weight > 0)
+    alpha, blur = abs(state.multiplier), np.finfo(point.dtype).eps ** 0.4
+    # A row whose α could grow must stay outside the margin, and one whose α could shrink inside.
+    outside = alpha < (1 - blur) * objective.loss.C
+    inside = alpha > blur * (alpha * abs(sign)).max(1, keepdims=True)
+    above, below = sign * outside > 0, sign * outside < 0
+    above, below = above | (sign * inside < 0), below | (sign * inside > 0)
+    low = xp.where(above, sign - image, -np.inf).max(1, keepdims=True)
+    high = xp.where(below, sign - image, np.inf).min(1, keepdims=True)
+    flat = (low < high) & (low > -np.inf) & (high < np.inf)
+    middle = (xp.where(flat, low, 0) + xp.where(flat, high, 0)) / 2
+    return xp.concatenate([point[:, :-1], xp.where(flat, middle, point[:, -1:])], axis=1)

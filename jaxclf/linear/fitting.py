@@ -1,0 +1,170 @@
+"""From checked data and a criterion to a `LinearModel`, by Newton's method or by optax."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_traced, namespace, pad_rows, working_dtype
+from jaxclf.core.data import Data
+from jaxclf.core.info import Info, Status, conclude
+from jaxclf.core.sparse import dense, is_sparse
+from jaxclf.linear.criterion import Criterion
+from jaxclf.linear.exact import fit_exactly
+from jaxclf.linear.model import LinearModel
+from jaxclf.linear.settings import Settings
+from jaxclf.solvers.batches import SparseRows
+from jaxclf.solvers.descent import Descent, Loss, minimize
+from jaxclf.solvers.designs import Sparse
+from jaxclf.solvers.terms import Logistic, Softmax, Squares
+
+__all__ = ["descend", "fit_columns", "fit_model", "single"]
+
+# Sparse rows are expanded if that at most triples their size, or if they are narrow and few.
+_FULL_ENOUGH, _NARROW, _FEW_ENTRIES = 0.1, 1024, 2**24
+_DESCENT_TOL, _PATIENCE = 1e-6, 50
+
+
+def fit_model(
+    data: Data, target: Array, criterion: Criterion, settings: Settings
+) -> tuple[LinearModel, Info]:
+    """A whole fit. (n,) targets give one score per row, and (n, m) targets a column each."""
+    model, info = fit_columns(data, target.reshape(len(target), -1), criterion, settings)
+    w, b = (model.w[:, 0], model.b[0, ...]) if target.ndim == 1 else (model.w, model.b)
+    if criterion.term.coupled:
+        # A class without weight has no optimal bias; a low one keeps it from ever being predicted.
+        xp = namespace(b, data.weight, target)
+        present = (target & (data.weight > 0)[:, None]).any(0)
+        b = xp.where(present, b, xp.minimum(b, xp.where(present, b, np.inf).min() - 1))
+    return LinearModel(w, b, data.classes, model.probabilistic), conclude(single(info), data.valid)
+
+
+def single(info: Info) -> Info:
+    """One `Info` for a model whose outputs were fitted as separate problems."""
+    worst = (field.max() for field in (info.status, info.steps, info.residual))
+    return Info(*worst, info.objective.sum(), info.history)
+
+
+def fit_columns(
+    data: Data, target: Array, criterion: Criterion, settings: Settings
+) -> tuple[LinearModel, Info]:
+    """A model with a column for each of the (n, m) targets, and an unconcluded `Info` for each."""
+    valid, X, (n, d) = criterion.valid & settings.check(), data.X, data.X.shape
+    dtype = working_dtype(X)
+    if is_sparse(X) and (
+        len(X.data) >= _FULL_ENOUGH * n * d or (d <= _NARROW and n * d <= _FEW_ENTRIES)
+    ):
+        X = dense(X)
+    origin = None
+    if settings.bias and not is_sparse(X):
+        origin = _constant(dataclasses.replace(data, X=X).centre())
+    start, level = _start(data, target, criterion, settings, origin), 0
+    if criterion.term is Squares and settings.bias:
+        level = _constant(_mean(target, data.weight))
+        target, start = target - level, _shift_bias(start, -level)
+    route = fit_exactly if settings.optimizer is None else _fit_by_descent
+    point, info = route(X, origin, target, data.weight, criterion, start, settings, dtype)
+    w, b = point[:, :-1].T, point[:, -1] + level
+    b = b if origin is None else b - (origin[:, None] * w).sum(0)
+    status = namespace(info.status, valid).where(valid, info.status, np.int32(Status.INVALID_INPUT))
+    model = LinearModel(w, b, None, criterion.term in (Logistic, Softmax))
+    return model, dataclasses.replace(info, status=status)
+
+
+def _constant(array: Array) -> Array:
+    return jax.lax.stop_gradient(array) if is_traced(array) else array
+
+
+def _mean(columns: Array, weight: Array) -> Array:
+    return (weight[:, None] * columns).sum(0) / weight.sum()
+
+
+def _shift_bias(point: Array, shift: Array) -> Array:
+    return namespace(point, shift).column_stack([point[:, :-1], point[:, -1] + shift])
+
+
+def _start(
+    data: Data, target: Array, criterion: Criterion, settings: Settings, origin: Array | None
+) -> Array:
+    """(m, d + 1) first weights and biases, for rows measured from `origin`."""
+    d, outputs, init = data.X.shape[1], target.shape[1], settings.init
+    if init is None:
+        point = np.zeros((outputs, d + 1))
+        if criterion.term.coupled or not settings.bias:
+            return point
+        # For signs this is ±1, and so the optimum, if one side has no weight.
+        share = 1 if criterion.term is Squares else _mean(abs(target), data.weight)
+        return _shift_bias(point, _mean(target, data.weight) / (share + (share == 0)))
+    if not isinstance(init, LinearModel) or (init.n_features, np.size(init.b)) != (d, outputs):
+        raise ValueError(
+            f"init must be a linear model of {d} features and {outputs} scores, but is {init}."
+        )
+    xp = namespace(init, origin)
+    w, b = xp.reshape(xp.asarray(init.w), (d, outputs)), xp.ravel(init.b) * settings.bias
+    return xp.column_stack([w.T, b if origin is None else b + (origin[:, None] * w).sum(0)])
+
+
+def descend(
+    loss: Loss, params: Any, rows: Any, weight: Array, criterion: Criterion, settings: Settings,
+    fixed: Any,
+) -> Descent:  # fmt: skip
+    """Run the optax loop as a convex fit does: keep the best epoch, and stop once it rests."""
+    if not is_traced(criterion.C) and criterion.C == np.inf:
+        raise ValueError("A hard margin (C=inf) has no loss for an optimizer to descend.")
+    return minimize(
+        loss,
+        params,
+        rows,
+        weight,
+        (criterion, fixed),
+        optimizer=settings.optimizer,
+        epochs=settings.epochs,
+        batch_size=settings.batch_size,
+        key=settings.key,
+        tol=_DESCENT_TOL if settings.tol is None else settings.tol,
+        patience=_PATIENCE,
+        keep_best=True,
+        progress=settings.progress,
+    )
+
+
+def _fit_by_descent(
+    X: Any,
+    origin: Array | None,
+    target: Array,
+    weight: Array,
+    criterion: Criterion,
+    start: Array,
+    settings: Settings,
+    dtype: Any,
+) -> tuple[Array, Info]:
+    n = X.shape[0]
+    if not is_sparse(X):
+        X = pad_rows(X, n, dtype, origin)
+    else:
+        X = SparseRows.of(X, dtype) if settings.batch_size else Sparse.of(X, n, dtype).X
+    rows, weight = (X, pad_rows(target, n, dtype)), pad_rows(weight, n, dtype)
+    criterion = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), criterion)
+    fixed = criterion, settings.bias
+    point, info, _ = descend(
+        _loss, start.astype(dtype), rows, weight, criterion, settings, fixed[1]
+    )
+    xp, problems = namespace(point), 1 if criterion.term.coupled else len(point)
+    values = info.objective
+    if problems > 1:
+        X = X[np.arange(n)] if isinstance(X, SparseRows) else X
+        values = _values(point, (X, rows[1]), weight, fixed)
+    fields = (
+        xp.broadcast_to(f, problems) for f in (info.status, info.steps, info.residual, values)
+    )
+    return xp.asarray(point, None if is_traced(point) else np.float64), Info(*fields, info.history)
+
+
+def _values(point: Array, rows: Any, weight: Array, fixed: Any) -> Array:
+    criterion, bias = fixed
+    return criterion.values(LinearModel(point[:, :-1].T, bias * point[:, -1]), *rows, weight)
+
+
+def _loss(point: Array, rows: Any, weight: Array, fixed: Any, key: Any) -> Array:
+    return _values(point, rows, weight, fixed).sum()

@@ -1,0 +1,72 @@
+"""Least squares: the neuron with a linear activation."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_traced
+from jaxclf.core.data import Data, labelled, positive, with_targets
+from jaxclf.core.info import Info
+from jaxclf.linear.criterion import Criterion, one_hot, signs
+from jaxclf.linear.fitting import fit_model
+from jaxclf.linear.model import LinearModel
+from jaxclf.linear.settings import Settings
+from jaxclf.solvers.terms import Squares
+
+__all__ = ["fit_least_squares", "least_squares_loss"]
+
+
+def fit_least_squares(
+    X: Any,
+    y: Any,
+    *,
+    ridge: Any = 0.0,
+    lasso: Any = 0.0,
+    sample_weight: Any = None,
+    classes: Any = None,
+    init: LinearModel | None = None,
+    **options: Any,
+) -> tuple[LinearModel, Info]:
+    """Minimise ½ Σᵢ ‖w·xᵢ + b - yᵢ‖² + ½ ridge ‖w‖² + lasso ‖w‖₁.
+
+    Floating-point or 2-dimensional `y` holds the targets of a regression. Any other `y`, or one
+    that comes with `classes`, holds labels, and each class is fitted as +1 against -1. `X` is
+    (n, d), dense or sparse; `options` are those of `Settings`.
+
+    >>> model, info = fit_least_squares([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0])
+    >>> model.w.round(6).tolist(), model.b.round(6).tolist()
+    ([2.0], 1.0)
+    """
+    y = y if is_traced(y) else np.asarray(y)
+    is_regression = classes is None and (y.ndim == 2 or np.issubdtype(y.dtype, np.inexact))
+    data, target = _targets(X, y, sample_weight, classes, is_regression)
+    return fit_model(data, target, _criterion(ridge, lasso), Settings(init, **options))
+
+
+def least_squares_loss(
+    model: LinearModel,
+    X: Any,
+    y: Any,
+    *,
+    ridge: Any = 0.0,
+    lasso: Any = 0.0,
+    sample_weight: Any = None,
+) -> Array:
+    """The objective of `fit_least_squares`, as a pure function of the model."""
+    data, target = _targets(X, y, sample_weight, model.classes, model.classes is None)
+    return _criterion(ridge, lasso).total(model, data, target)
+
+
+def _targets(
+    X: Any, y: Any, sample_weight: Any, classes: Any, is_regression: bool
+) -> tuple[Data, Array]:
+    if is_regression:
+        data = with_targets(X, y, sample_weight)
+        return data, data.y
+    data = labelled(X, y, sample_weight, classes)
+    return data, signs(data) if len(data.classes or ()) == 2 else 2.0 * one_hot(data) - 1
+
+
+def _criterion(ridge: Any, lasso: Any) -> Criterion:
+    valid = positive("ridge", ridge, zero=True) & positive("lasso", lasso, zero=True)
+    return Criterion(Squares, 1.0, ridge, lasso if is_traced(lasso) or lasso else None, valid)

@@ -1,0 +1,41 @@
+"""The options that all convex linear fits take."""
+
+from typing import Any
+
+from jaxclf.core.arrays import Array
+from jaxclf.core.data import positive
+from jaxclf.core.pytree import pytree, static
+
+__all__ = ["Settings"]
+
+
+@pytree
+class Settings:
+    """The keyword options of the linear fits.
+
+    Attributes:
+        init: a model to start from.
+        bias: whether to fit `b`, which is never penalised.
+        tol: how far above its minimum the objective may end, relatively. By default 1e-4, and
+            nearly all digits if the problem is small or in float64.
+        max_steps: the most Newton steps.
+        optimizer: an optax transformation to train with, in place of Newton's method. It runs for
+            at most `epochs`, on all rows or on minibatches of `batch_size` shuffled by `key`.
+    """
+
+    init: Any = None
+    bias: bool = static(True)
+    tol: Any = None
+    max_steps: Any = 1000
+    progress: bool = static(False)
+    optimizer: Any = static(None)
+    epochs: int = static(1000)
+    batch_size: int | None = static(None)
+    key: Array | None = None
+
+    def check(self) -> Any:
+        """Raise on a setting out of range, or if it is traced, say whether all are valid."""
+        if self.optimizer is None and self.batch_size is not None:
+            raise ValueError("batch_size needs an optimizer; Newton's method uses all rows.")
+        valid = positive("max_steps", self.max_steps)
+        return valid & (self.tol is None or positive("tol", self.tol))

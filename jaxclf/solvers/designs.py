@@ -1,0 +1,157 @@
+"""The rows of a linear problem, as the products that Newton's method needs.
+
+Weights are (m, D) and anything given for each row is (m, n), so that a reduction over the rows
+runs along memory. `image` maps weights to scores, and `pull` maps row gradients back.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, bucket, is_traced, matmul, pad_rows
+from jaxclf.core.pytree import pytree
+
+__all__ = ["Dense", "Gram", "RowSpace", "Sparse", "Span"]
+
+# XLA's sparse product on the CPU is six times faster with eight columns than with fewer.
+_SPARSE_COLUMNS = 8
+
+
+@pytree
+class Dense:
+    """An (n, d) matrix."""
+
+    X: Array
+
+    @property
+    def width(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def entries(self) -> int:
+        return self.X.size
+
+    def image(self, weights: Array) -> Array:
+        return matmul(self.X, weights.T).T
+
+    def pull(self, gradient: Array) -> Array:
+        return matmul(gradient, self.X)
+
+    def squared(self) -> "Dense":
+        return Dense(self.X**2)
+
+    def norms(self) -> Array:
+        """(n,) squared lengths of the rows."""
+        return (self.X**2).sum(1)
+
+    def span(self) -> "RowSpace":
+        return Gram(matmul(self.X, self.X.T))
+
+
+@pytree
+class Sparse:
+    """An (n, d) BCSR matrix and its transpose, each of which multiplies row by row."""
+
+    X: Any
+    transposed: Any
+
+    @classmethod
+    def of(cls, X: Any, rows: int, dtype: Any) -> "Sparse":
+        """From a SciPy CSR array or a traced BCSR, with empty rows added up to `rows`."""
+        from jax.experimental.sparse import BCSR
+
+        def padded(matrix: Any, shape: tuple[int, int]) -> Any:
+            size = bucket(len(matrix.data))
+            values, columns = pad_rows(matrix.data, size, dtype), pad_rows(matrix.indices, size)
+            starts = np.full(shape[0] + 1, len(matrix.data), np.int32)
+            starts[: len(matrix.indptr)], starts[-1] = matrix.indptr, size
+            return BCSR((values, columns.astype(np.int32, copy=False), starts), shape=shape)
+
+        d = X.shape[1]
+        if not is_traced(X):
+            return cls(padded(X, (rows, d)), padded(X.T.tocsr(), (d, rows)))
+        starts = jnp.pad(X.indptr, (0, rows - X.shape[0]), mode="edge")
+        X = BCSR((X.data.astype(dtype), X.indices, starts), shape=(rows, d))
+        return cls(X, BCSR.from_bcoo(X.to_bcoo().T))
+
+    @property
+    def width(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def entries(self) -> int:
+        return 8 * self.X.nse  # Each takes about as long as eight dense ones.
+
+    def image(self, weights: Array) -> Array:
+        return _sparse_product(self.X, weights)
+
+    def pull(self, gradient: Array) -> Array:
+        return _sparse_product(self.transposed, gradient)
+
+    def squared(self) -> "Sparse":
+        pair = (self.X, self.transposed)
+        return Sparse(*(type(A)((A.data**2, A.indices, A.indptr), shape=A.shape) for A in pair))
+
+    def norms(self) -> Array:
+        return self.squared().image(jnp.ones((1, self.width), self.X.dtype))[0]
+
+    def span(self) -> "RowSpace":
+        return Span(self)
+
+
+def _sparse_product(A: Any, vectors: Array) -> Array:
+    count = len(vectors)
+    return (A @ jnp.pad(vectors.T, ((0, 0), (0, max(_SPARSE_COLUMNS - count, 0)))))[:, :count].T
+
+
+class RowSpace:
+    """Weights held as coefficients of the n rows, for kernels and for more features than rows.
+
+    The inner product of two of them is `u · image(v)`, and gradients are taken in that metric.
+    """
+
+    def pull(self, gradient: Array) -> Array:
+        return gradient
+
+
+@pytree
+class Gram(RowSpace):
+    """Rows known by the (n, n) matrix of their inner products."""
+
+    K: Array
+
+    @property
+    def width(self) -> int:
+        return len(self.K)
+
+    @property
+    def entries(self) -> int:
+        return self.K.size
+
+    def image(self, coefficients: Array) -> Array:
+        return matmul(coefficients, self.K)
+
+    def norms(self) -> Array:
+        return jnp.diagonal(self.K)
+
+
+@pytree
+class Span(RowSpace):
+    """Sparse rows, whose Gram matrix would be larger than they are."""
+
+    rows: Sparse
+
+    @property
+    def width(self) -> int:
+        return self.rows.X.shape[0]
+
+    @property
+    def entries(self) -> int:
+        return 2 * self.rows.entries
+
+    def image(self, coefficients: Array) -> Array:
+        return self.rows.image(self.rows.pull(coefficients))
+
+    def norms(self) -> Array:
+        return self.rows.norms()

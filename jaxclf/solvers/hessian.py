@@ -1,0 +1,237 @@
+"""Newton directions: conjugate gradients, preconditioned by as much of the Hessian as pays."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxclf.core.arrays import Array, matmul
+from jaxclf.solvers.designs import Dense, RowSpace
+from jaxclf.solvers.objective import Objective
+
+__all__ = ["Direction", "newton_system"]
+
+_CHUNK = 256
+# The widest matrix to factorise, the widest that couples all classes, and the entries of all.
+_WIDEST, _WIDEST_COUPLED, _FACTOR_ENTRIES = 2049, 1024, 2**26
+# A Hessian is built from a sample of rows once the rest would cost this many multiplications.
+_CHEAP, _ROWS_PER_UNKNOWN = 2**27, 8
+# Multiplications in one solve, which cannot be interrupted.
+_WORK_PER_SOLVE = 2**35
+
+
+class Direction(NamedTuple):
+    """A step, its image, the decrease that Newton's model expects, and whether CG settled."""
+
+    step: Array
+    image: Array
+    decrease: Array
+    settled: Array
+
+
+def newton_system(
+    objective: Objective, curvature: Array, stiffness: Array, idle_bias: Array
+) -> Callable[[Array, Array], Direction]:
+    """Factorise once, and return `solve(right_side, accuracy)` for the Hessian given by:
+
+    Args:
+        curvature: (m, n) weighted second derivatives of the loss; (1, n) if outputs share them.
+        stiffness: the diagonal that the penalties add, to broadcast against a point.
+        idle_bias: the curvature to assume for a bias that has none.
+    """
+    coupled, eps = objective.loss.coupled, jnp.finfo(curvature.dtype).eps
+    share = curvature / jnp.maximum(curvature.sum(0), jnp.finfo(curvature.dtype).tiny)
+    diagonal = curvature * (1 - share) if coupled else curvature
+    in_bias = diagonal.sum(1, keepdims=True)
+    is_bias = jnp.arange(objective.design.width + 1) == objective.design.width
+    stiffness = jnp.where(is_bias, jnp.where(in_bias > 0, eps * in_bias, idle_bias), stiffness)
+    invert, exact = _preconditioner(objective, curvature, diagonal, stiffness)
+
+    def bend(scores: Array) -> Array:
+        return curvature * (scores - (share * scores).sum(0) if coupled else scores)
+
+    def precondition(residual: Array) -> Array:
+        if not coupled:
+            return invert(residual)
+        # Adding one vector to all classes leaves the loss alone, and only L1 can gain from it.
+        flat = is_bias | (objective.lasso is None)
+        step = invert(residual - flat * residual.mean(0))
+        return step - flat * step.mean(0)
+
+    def inner(covector: Array, point: Array, image: Array) -> Array:
+        in_bias = objective.total(covector[:, -1:] * point[:, -1:])
+        return objective.inner(covector, point, image) + in_bias
+
+    def solve(right_side: Array, accuracy: Array) -> Direction:
+        outputs = len(right_side)
+        most = min(max(_WORK_PER_SOLVE // (objective.design.entries * (outputs + 8)), 25), 500)
+
+        def iterate(cg: _Iteration) -> _Iteration:
+            def reduced() -> Array:
+                pushed = objective.pull(bend(cg.image + cg.search[:, -1:])) + stiffness * cg.search
+                return cg.residual - cg.length * pushed
+
+            # Updated late, so that an exact preconditioner never pays for the product.
+            residual = jax.lax.cond(cg.count > 0, reduced, lambda: cg.residual)
+            guess = precondition(residual)
+            guess_image = objective.image(guess)
+            size = inner(residual, guess, guess_image)
+            memory = _ratio(size, cg.size)
+            search, image = guess + memory * cg.search, guess_image + memory * cg.image
+            scores = image + search[:, -1:]
+            bent = objective.total(scores * bend(scores)) + inner(stiffness * search, search, image)
+            length = jnp.where(cg.found.settled | (size <= 0), 0, _ratio(size, bent))
+            gain, count = length * size / 2, cg.count + 1
+            decrease = cg.found.decrease + gain
+            # Nash and Sofer's rule: stop once an iteration gains little against the mean of all.
+            settled = ~(count * gain > accuracy * decrease) | (exact & (abs(length - 1) < accuracy))
+            step, step_image = cg.found.step + length * search, cg.found.image + length * image
+            found = Direction(step, step_image, decrease, settled)
+            return _Iteration(found, residual, search, image, size, length, count)
+
+        zero, no_step = jnp.zeros_like(objective.total(right_side)), jnp.zeros_like(right_side)
+        no_image = jnp.zeros((outputs, curvature.shape[1]), curvature.dtype)
+        nothing = Direction(no_step, no_image, zero, zero > 0)
+        start = _Iteration(nothing, right_side, no_step, no_image, zero, zero, jnp.int32(0))
+        return jax.lax.while_loop(
+            lambda cg: ~cg.found.settled.all() & (cg.count < most), iterate, start
+        ).found
+
+    return solve
+
+
+class _Iteration(NamedTuple):
+    found: Direction
+    residual: Array
+    search: Array
+    image: Array
+    size: Array
+    length: Array
+    count: Array
+
+
+def _ratio(numerator: Array, denominator: Array) -> Array:
+    return jnp.where(denominator > 0, numerator / denominator, 0)
+
+
+def _preconditioner(
+    objective: Objective, curvature: Array, diagonal: Array, stiffness: Array
+) -> tuple[Callable[[Array], Array], Any]:
+    """An approximate inverse of the Hessian, and for each problem whether it is exact."""
+    design, (outputs, size), bias = objective.design, stiffness.shape, objective.bias
+    coupled, factorable = objective.loss.coupled, isinstance(design, Dense) and size <= _WIDEST
+    if factorable and coupled and outputs * size <= _WIDEST_COUPLED:
+        hessian, exact = _coupled_hessian(design.X, bias, curvature, diagonal)
+        return _cholesky_solver(hessian[None], stiffness.reshape(1, -1)), exact
+    if factorable and coupled and objective.loss.twice_differentiable and objective.lasso is None:
+        # Every row bends every class, so that one matrix serves them all nearly as well.
+        diagonal, stiffness = diagonal.mean(0, keepdims=True), stiffness.mean(0, keepdims=True)
+    if factorable and len(stiffness) * size**2 <= _FACTOR_ENTRIES:
+        hessians, exact = jax.lax.map(lambda row: _hessian(design.X, bias, row), diagonal)
+        return _cholesky_solver(hessians, stiffness), False if coupled else exact[:, None]
+
+    if isinstance(design, RowSpace):
+        in_weights = jnp.ones((outputs, size - 1), diagonal.dtype)
+    else:
+        in_weights = design.squared().pull(diagonal) + stiffness[:, :-1]
+    in_bias = diagonal.sum(1, keepdims=True) + stiffness[:, -1:]
+    inverse = _ratio(1, jnp.concatenate([in_weights, in_bias], axis=1))
+    return lambda residual: inverse * residual, False
+
+
+def _cholesky_solver(hessians: Array, stiffness: Array) -> Callable[[Array], Array]:
+    """Solve with a stack of matrices, each for an equal share of the outputs."""
+    count, size = stiffness.shape
+    diagonal = jnp.diagonal(hessians, axis1=1, axis2=2) + stiffness
+    scale = _ratio(1, jnp.sqrt(diagonal))[:, :, None]
+    scaled = hessians * scale * scale.mT
+
+    def factorise(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        damped = jnp.where(jnp.eye(size, dtype=bool), 1 + carry[1], scaled)
+        return jax.lax.linalg.cholesky(damped, symmetrize_input=False), 100 * carry[1]
+
+    # Rounding can make a nearly singular matrix indefinite; then the damping must grow.
+    damping = jnp.asarray(jnp.finfo(scaled.dtype).eps ** 0.8, scaled.dtype)
+    factor, _ = jax.lax.while_loop(
+        lambda carry: jnp.isnan(carry[0][:, -1, -1]).any() & (carry[1] < 1e3),
+        factorise,
+        (jnp.full_like(scaled, jnp.nan), damping),
+    )
+
+    def solve(residual: Array) -> Array:
+        columns = scale * residual.reshape(count, -1, size).mT
+        solution = scale * jax.scipy.linalg.cho_solve((factor, True), columns)
+        return solution.mT.reshape(residual.shape)
+
+    return solve
+
+
+def _hessian(X: Array, bias: bool, curvature: Array) -> tuple[Array, Array]:
+    """Σᵢ hᵢ xᵢ xᵢᵀ, and whether it holds all rows."""
+
+    def chunk(rows: Array, index: Array, factor: Array) -> Array:
+        scaled = rows * jnp.sqrt(factor * curvature[index])[:, None]
+        return matmul(scaled.T, scaled)
+
+    return _sum_over_rows(X, bias, curvature, X.shape[1] + 1, chunk)
+
+
+def _coupled_hessian(
+    X: Array, bias: bool, curvature: Array, diagonal: Array
+) -> tuple[Array, Array]:
+    """Σᵢ (diag(hᵢ) - hᵢ hᵢᵀ / Σhᵢ) ⊗ xᵢ xᵢᵀ, and whether it holds all rows."""
+    classes, size = len(curvature), X.shape[1] + 1
+
+    def chunk(rows: Array, index: Array, factor: Array) -> tuple[Array, Array]:
+        def spread(by_class: Array) -> Array:
+            return (by_class[:, None] * rows.T).reshape(classes * size, -1)
+
+        picked = curvature[:, index]
+        across = spread(picked * jnp.sqrt(_ratio(factor, picked.sum(0))))
+        return matmul(across, across.T), matmul(spread(factor * diagonal[:, index]), rows)
+
+    (across, within), exact = _sum_over_rows(X, bias, diagonal.sum(0), classes * size, chunk)
+    owner = jnp.arange(classes * size) // size
+    return jnp.where(owner[:, None] == owner, jnp.tile(within, classes), -across), exact
+
+
+def _sum_over_rows(
+    X: Array, bias: bool, importance: Array, unknowns: int, chunk: Callable[..., Any]
+) -> tuple[Any, Array]:
+    """Add up `chunk(rows, index, factor)` over the rows that matter, or an unbiased sample of them.
+
+    The rows get a last column for the bias; `factor` is the number of rows that each stands for.
+    """
+    n, length = len(X), min(_CHUNK, len(X))
+    budget = max(_ROWS_PER_UNKNOWN * unknowns, _CHEAP // unknowns**2)
+    chance = (importance > 0).astype(X.dtype)
+    exact = chance.sum() <= budget
+    if budget < n:
+        chance = jnp.where(exact, chance, jnp.minimum(budget * importance / importance.sum(), 1))
+    # Systematic sampling: a row is taken where the running total passes a whole number.
+    taken = jnp.floor(_running_total(chance)).astype(jnp.int32)
+    before = jnp.pad(taken[:-1], (1, 0))
+    places = jnp.where(taken > before, before, n + length)
+    order = jnp.full(min(n, budget) + length, n).at[places].set(jnp.arange(n), mode="drop")
+
+    def term(number: Any) -> Any:
+        index = jax.lax.dynamic_slice(order, (number * length,), (length,))
+        rows = jnp.pad(X[index], ((0, 0), (0, 1)), constant_values=bias)
+        return chunk(rows, index, _ratio(index < n, chance[index]))
+
+    def add(number: Array, total: Any) -> Any:
+        return jax.tree.map(jnp.add, total, term(number))
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, 0))
+    return jax.lax.fori_loop(0, -(-taken[-1] // length), add, zeros), exact
+
+
+def _running_total(values: Array) -> Array:
+    """`cumsum`, as products with a triangular matrix, which compile and run several times faster."""
+    n, width = len(values), min(len(values), 64)
+    blocks = jnp.pad(values, (0, -n % width)).reshape(-1, width)
+    within = matmul(blocks, jnp.tri(width, dtype=values.dtype).T)
+    if len(blocks) > 1:
+        within += jnp.pad(_running_total(within[:-1, -1]), (1, 0))[:, None]
+    return within.ravel()[:n]

@@ -1,0 +1,77 @@
+"""The problem that all linear models share, with its gradient and the scales that it sets.
+
+    minimise  Σᵢ weightᵢ · loss(W xᵢ + b)  +  ½ ridge ‖W‖²  +  lasso(W)
+
+A point is (m, D + 1): the weights of each output, and then its bias.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxclf.core.arrays import Array
+from jaxclf.core.pytree import pytree, static
+from jaxclf.solvers.designs import RowSpace
+from jaxclf.solvers.terms import Absolute, Term
+
+__all__ = ["Objective"]
+
+
+@pytree
+class Objective:
+    """At most one term is kinked. `weight` is (1, n); without `bias`, b stays 0."""
+
+    design: Any
+    loss: Term
+    weight: Array
+    ridge: Array
+    lasso: Absolute | None
+    bias: bool = static()
+
+    @property
+    def kink(self) -> Term | None:
+        return self.loss if self.loss.kinked else self.lasso
+
+    def total(self, terms: Array) -> Array:
+        """The sum for each independent problem: (m, 1), or (1, 1) if the outputs are coupled."""
+        return terms.sum(None if self.loss.coupled else 1, keepdims=True)
+
+    def image(self, point: Array) -> Array:
+        """The scores without their bias."""
+        return self.design.image(point[:, :-1])
+
+    def pull(self, gradient: Array) -> Array:
+        """The gradient in a point, from the gradient in its scores."""
+        in_bias = self.bias * gradient.sum(1, keepdims=True)
+        return jnp.concatenate([self.design.pull(gradient), in_bias], axis=1)
+
+    def inner(self, point: Array, other: Array, other_image: Array) -> Array:
+        """The inner product of the weights of two points."""
+        in_rows = isinstance(self.design, RowSpace)
+        return self.total(point[:, :-1] * (other_image if in_rows else other[:, :-1]))
+
+    def ridge_gradient(self, point: Array) -> Array:
+        return self.ridge * (jnp.arange(point.shape[1]) < point.shape[1] - 1) * point
+
+    def penalty(self, point: Array, image: Array) -> Array:
+        ridge = self.ridge * self.inner(point, point, image) / 2
+        if self.lasso is None:
+            return ridge
+        return ridge + self.lasso.C * self.total(self.lasso.value(point))
+
+    def value(self, point: Array, image: Array) -> Array:
+        """The objective; for a hard margin, just the penalty."""
+        losses = self.total(self.weight * self.loss.value(image + point[:, -1:]))
+        return (
+            self.penalty(point, image) + jnp.where(self.loss.C < jnp.inf, self.loss.C, 0) * losses
+        )
+
+    def mean_norm(self) -> Array:
+        """The mean squared length of a row, or 1 if there is none."""
+        mean = (self.weight * self.design.norms()).sum() / self.weight.sum()
+        return jnp.where(mean > 0, mean, 1)
+
+    def column_curvature(self) -> Array:
+        """(1, D + 1) positive: about the Hessian's diagonal, which puts features on one scale."""
+        curvature = self.loss.C * self.design.squared().pull(self.weight) + self.ridge
+        return jnp.pad(jnp.where(curvature > 0, curvature, 1), ((0, 0), (0, 1)), constant_values=1)

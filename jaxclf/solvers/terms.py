@@ -1,0 +1,196 @@
+"""The losses of the Newton solver, as functions of (m, n) scores: m outputs for each of n rows.
+
+Each is `C * value(scores)`. A smooth one has `derivatives`. A kinked one is the maximum of
+`multiplier * slack` over a convex set of multipliers, and has `slack` and the projection on that
+set. If a loss is `coupled`, its outputs are the classes of one problem and a curvature h stands
+for the Hessian diag(h) - h hᵀ / Σh of each row; otherwise each output is a problem of its own.
+"""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxclf.core.arrays import Array
+from jaxclf.core.pytree import pytree
+
+__all__ = [
+    "Absolute",
+    "CrammerSinger",
+    "Hinge",
+    "Logistic",
+    "Softmax",
+    "SquaredHinge",
+    "Squares",
+    "Term",
+]
+
+
+@pytree
+class Term:
+    """`target` is (m, n): signs, with 0 for no part; real values; or one-hot classes if coupled."""
+
+    target: Array
+    C: Array
+
+    coupled: ClassVar[bool] = False
+    kinked: ClassVar[bool] = False
+    #: Whether the curvature is continuous, so that Newton's model can be trusted near the optimum.
+    twice_differentiable: ClassVar[bool] = False
+
+    def value(self, scores: Array) -> Array:
+        """The loss without its factor `C`: (m, n), or (1, n) if coupled."""
+        raise NotImplementedError
+
+    def derivatives(self, scores: Array) -> tuple[Array, Array]:
+        """The gradient and the curvature."""
+        raise NotImplementedError
+
+    def slack(self, scores: Array) -> Array:
+        """The scores, measured from the kink."""
+        raise NotImplementedError
+
+    def project(self, point: Array) -> tuple[Array, Array]:
+        """The nearest multipliers, and a mask of those that are free to move."""
+        raise NotImplementedError
+
+
+@pytree
+class Squares(Term):
+    """½ (s - y)²."""
+
+    twice_differentiable: ClassVar[bool] = True
+
+    def value(self, scores: Array) -> Array:
+        return (scores - self.target) ** 2 / 2
+
+    def derivatives(self, scores: Array) -> tuple[Array, Array]:
+        return self.C * (scores - self.target), self.C * jnp.ones_like(scores[:1])
+
+
+@pytree
+class Logistic(Term):
+    """log(1 + exp(-y s))."""
+
+    twice_differentiable: ClassVar[bool] = True
+
+    def value(self, scores: Array) -> Array:
+        return abs(self.target) * jax.nn.softplus(-self.target * scores)
+
+    def derivatives(self, scores: Array) -> tuple[Array, Array]:
+        wrong, right = jax.nn.sigmoid(-self.target * scores), jax.nn.sigmoid(self.target * scores)
+        return -self.C * self.target * wrong, self.C * abs(self.target) * wrong * right
+
+
+@pytree
+class Softmax(Term):
+    """log Σⱼ exp(sⱼ) - s_y."""
+
+    coupled: ClassVar[bool] = True
+    twice_differentiable: ClassVar[bool] = True
+
+    def value(self, scores: Array) -> Array:
+        # As a function of the rivals' odds, which keeps its digits where the loss is small.
+        true = (self.target * scores).sum(0, keepdims=True)
+        rivals = jax.nn.logsumexp(scores - true, 0, keepdims=True, where=self.target == 0)
+        return jax.nn.softplus(rivals)
+
+    def derivatives(self, scores: Array) -> tuple[Array, Array]:
+        curvature = self.C * jax.nn.softmax(scores, axis=0)
+        rivals = (1 - self.target) * curvature
+        return rivals - self.target * rivals.sum(0), curvature
+
+
+@pytree
+class SquaredHinge(Term):
+    """max(0, 1 - y s)²."""
+
+    def value(self, scores: Array) -> Array:
+        return self._violation(scores) ** 2
+
+    def derivatives(self, scores: Array) -> tuple[Array, Array]:
+        violation = self._violation(scores)
+        return -2 * self.C * self.target * violation, 2 * self.C * (violation > 0)
+
+    def _violation(self, scores: Array) -> Array:
+        return jax.nn.relu(self.target * (self.target - scores))
+
+
+@pytree
+class Hinge(Term):
+    """max(0, 1 - y s). The multipliers are -y α, with 0 ≤ α ≤ C."""
+
+    kinked: ClassVar[bool] = True
+
+    def value(self, scores: Array) -> Array:
+        return jax.nn.relu(-self.target * self.slack(scores))
+
+    def slack(self, scores: Array) -> Array:
+        return scores - self.target
+
+    def project(self, point: Array) -> tuple[Array, Array]:
+        lower, upper = jnp.where(self.target > 0, -self.C, 0), jnp.where(self.target < 0, self.C, 0)
+        return _clip(point, lower, upper)
+
+
+@pytree
+class Absolute(Term):
+    """The L1 penalty |w|, on the entries where `target` is 1."""
+
+    kinked: ClassVar[bool] = True
+
+    def value(self, scores: Array) -> Array:
+        return self.target * abs(scores)
+
+    def slack(self, scores: Array) -> Array:
+        return scores
+
+    def project(self, point: Array) -> tuple[Array, Array]:
+        return _clip(point, -self.C * self.target, self.C * self.target)
+
+
+@pytree
+class CrammerSinger(Term):
+    """maxⱼ (sⱼ + [j ≠ y]) - s_y. A row's multipliers sum to 0; its own is ≥ -C, the others ≥ 0."""
+
+    coupled: ClassVar[bool] = True
+    kinked: ClassVar[bool] = True
+
+    def value(self, scores: Array) -> Array:
+        return -(self.target * self.slack(scores)).sum(0, keepdims=True)
+
+    def slack(self, scores: Array) -> Array:
+        return scores - self.target - (scores - self.target).max(0)
+
+    def project(self, point: Array) -> tuple[Array, Array]:
+        lower = jnp.where(self.target > 0, -self.C, 0)
+        free = _simplex_support(*jax.lax.stop_gradient((point, lower)))
+        return jnp.where(free, point - _level(point, lower, free), lower), free & (free.sum(0) > 1)
+
+
+def _clip(point: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+    # Not `jnp.clip`, whose derivative is ½ at a bound.
+    clipped = jnp.where(point <= lower, lower, jnp.where(point >= upper, upper, point))
+    return clipped, (lower < point) & (point < upper)
+
+
+def _level(point: Array, lower: Array, free: Array) -> Array:
+    """What to take off the free entries of each column, for a sum of 0 with the rest at `lower`."""
+    return jnp.where(free, point, lower).sum(0) / free.sum(0, dtype=point.dtype)
+
+
+def _simplex_support(point: Array, lower: Array) -> Array:
+    """The entries that stay above `lower`, by Michelot's method: raise the level till it rests."""
+    height = point - lower
+    top = height.max(0)
+
+    def above(level: Array) -> Array:
+        return (height > level) | (height == top)
+
+    def lift(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        level = jnp.maximum(carry[0], _level(point, lower, above(carry[0])))
+        return level, (level > carry[0]).any()
+
+    # Where one entry alone balances the others' bounds, the sum is not negative yet.
+    start = jnp.where(lower < 0, point, point + lower.min(0)).max(0)
+    return above(jax.lax.while_loop(lambda carry: carry[1], lift, (start, jnp.bool_(True)))[0])
