@@ -11,8 +11,8 @@ from jaxclf.core.arrays import Array, is_traced
 from jaxclf.core.data import Data, labelled, require, with_targets
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import dense
-from jaxclf.mlp.network import HEADS, Network, check_choice, forward
-from jaxclf.solvers.starts import shifted_bias
+from jaxclf.mlp.network import HEADS, Network, forward
+from jaxclf.solvers.starts import check_choice, shifted_bias
 
 __all__ = ["Settings", "batch_error", "batch_loss", "checked_data", "loss", "resolve_loss"]
 

@@ -14,8 +14,9 @@ from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, decision_function, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import is_sparse
+from jaxclf.solvers.starts import check_choice
 
-__all__ = ["Activation", "Network", "apply", "check_choice", "features", "forward", "init"]
+__all__ = ["Activation", "Network", "apply", "features", "forward", "init"]
 
 Activation: TypeAlias = str | Callable[[Array], Array]
 
@@ -145,12 +146,6 @@ def forward(model: Network, X: Any, dropout: Any = None, key: Array | None = Non
                 X = jnp.where(kept, X / jnp.asarray(1 - dropout, X.dtype), 0)
         layers.append(X)
     return layers
-
-
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    """Raise unless `value` is one of `choices`."""
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {choices}, but is {value!r}.")
 
 
 @pytree

@@ -25,10 +25,10 @@ from jaxclf.core.info import Info, Status, conclude
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.mlp import network
 from jaxclf.mlp.losses import Settings, batch_error, batch_loss, checked_data, resolve_loss
-from jaxclf.mlp.network import Activation, Network, check_choice
+from jaxclf.mlp.network import Activation, Network
 from jaxclf.solvers.batches import SparseRows, whole
 from jaxclf.solvers.descent import Descent, minimize, minimize_stream
-from jaxclf.solvers.starts import as_leaves, check_init, known_classes, shifted_bias
+from jaxclf.solvers.starts import as_leaves, check_choice, check_init, known_classes, shifted_bias
 
 __all__ = ["fit", "fit_stream"]
 

@@ -45,15 +45,15 @@ class SparseRows:
     longest: int = static()
 
     @classmethod
-    def of(cls, X: Any, dtype: Any) -> "SparseRows":
-        """From a SciPy CSR array or a traced BCSR."""
+    def of(cls, X: Any, dtype: Any, spare: int = 0) -> "SparseRows":
+        """From a SciPy CSR array or a traced BCSR, with at least `spare` entries of padding."""
         n, width = X.shape
         longest = width if is_traced(X.indptr) else bucket(int(np.diff(X.indptr).max()), 8)
-        entries = bucket(len(X.data))
+        entries = bucket(len(X.data) + spare)
         return cls(
             pad_rows(X.data, entries, dtype),
-            pad_rows(X.indices, entries, np.int32),
-            pad_rows(X.indptr, bucket(n) + 1, np.int32),
+            pad_rows(X.indices, entries, np.uint32),
+            pad_rows(X.indptr, bucket(n) + 1, np.uint32),
             width,
             min(longest, width),
         )
@@ -61,7 +61,7 @@ class SparseRows:
     def __getitem__(self, rows: Array) -> jax.Array:
         """Those rows as a dense matrix."""
         starts = jnp.asarray(self.starts)
-        entries = starts[rows, None] + jnp.arange(self.longest)
+        entries = starts[rows, None] + np.arange(self.longest, dtype=np.uint32)
         values = jnp.where(entries < starts[rows + 1, None], jnp.asarray(self.values)[entries], 0)
         places = jnp.arange(len(rows))[:, None], jnp.asarray(self.columns)[entries]
         return jnp.zeros((len(rows), self.width), values.dtype).at[places].add(values)

@@ -21,8 +21,9 @@ from jaxclf.core.loop import solve
 from jaxclf.core.pytree import pytree, static
 from jaxclf.solvers.batches import shuffled
 from jaxclf.solvers.closures import assemble, take_apart
+from jaxclf.solvers.starts import check_count
 
-__all__ = ["Descent", "Loss", "check_count", "minimize", "minimize_stream"]
+__all__ = ["Descent", "Loss", "minimize", "minimize_stream"]
 
 Loss: TypeAlias = Callable[[Any, tuple[Any, ...], Array, Any, Any], Array]
 
@@ -139,12 +140,6 @@ def minimize_stream(
     change = history[-2:][0] - history[-1]
     info = Info(np.int32(status), np.int32(len(losses)), change, history[-1], {"loss": history})
     return Descent(params, info, optimizer_state)
-
-
-def check_count(name: str, value: Any) -> None:
-    """Raise unless `value` is a concrete whole number above 0."""
-    if not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a positive integer, and not traced, but is {value!r}.")
 
 
 @pytree

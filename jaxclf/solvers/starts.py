@@ -1,4 +1,4 @@
-"""Where an iterative fit starts: from an earlier model, and around a moved origin."""
+"""How an iterative fit starts: with checked settings, an earlier model and a moved origin."""
 
 from typing import Any
 
@@ -8,10 +8,29 @@ import numpy as np
 from jaxclf.core.arrays import Array, as_leaf, is_traced, matmul
 from jaxclf.core.data import Data
 
-__all__ = ["as_leaves", "check_init", "known_classes", "shifted_bias"]
+__all__ = [
+    "as_leaves",
+    "check_choice",
+    "check_count",
+    "check_init",
+    "known_classes",
+    "shifted_bias",
+]
 
 # Beyond this ratio of offset to signal, float32 scores keep fewer than five digits.
 _DISTANT = 100
+
+
+def check_count(name: str, value: Any) -> None:
+    """Raise unless `value` is a concrete whole number above 0."""
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a positive integer, and not traced, but is {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    """Raise unless `value` is one of `choices`."""
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, but is {value!r}.")
 
 
 def known_classes(classes: Any, init: Any) -> Any:

@@ -1,0 +1,303 @@
+"""Mistake-driven learning: the perceptron's rule, one row at a time, in one compiled loop."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array
+from jaxclf.core.info import Status, first_status
+from jaxclf.core.pytree import pytree, static
+from jaxclf.solvers.batches import SparseRows, shuffled
+from jaxclf.solvers.closures import assemble
+from jaxclf.solvers.sequential import add, put, sequential, when
+
+__all__ = ["BLOCK", "Linear", "Problem", "State", "init", "step"]
+
+#: Entries of a sparse row that are read at once.
+BLOCK = 16
+_PARTIAL_SUMS = 8
+_WORK_PER_STEP = 2**28
+_SMALLEST_SCALE = 1e-3
+
+
+class Linear(NamedTuple):
+    """w is (m, d), or (d, m) for sparse rows; b is (m,). Two classes have m = 1."""
+
+    w: Array
+    b: Array
+
+
+@pytree
+class Problem:
+    """Rows, padded to a multiple of 8 with weight zero, and settings.
+
+    Attributes:
+        rate: a number, "1/t" or a schedule, from `closures.take_apart`.
+        bias: the constant feature, 1 or 0.
+        penalty: (l1, l2) or None.
+        time: rows seen before this fit.
+        keep: "last", "average" or "best".
+        recorded: the number of updates after which to record the weights.
+    """
+
+    X: Any
+    target: Array
+    weight: Array
+    n_rows: Any
+    start: Linear
+    rate: Any
+    bias: Any
+    penalty: Any
+    time: Any
+    key: Array | None
+    epochs: Any
+    patience: Any
+    tol: Any
+    keep: str = static()
+    recorded: int = static()
+    history_size: int = static()
+
+
+class _Learner(NamedTuple):
+    """What a mistake changes. For the average, `lag` sums each update times its age."""
+
+    now: Linear
+    lag: Linear | None
+    path: Linear | None
+    updates: Array
+    mistakes: Array
+
+
+class _Clock(NamedTuple):
+    """What every row changes. A penalty is applied lazily: w stands for scale·shrink(w, cut)."""
+
+    time: Array
+    scale: Array | None
+    cut: Array | None
+
+
+class State(NamedTuple):
+    """`result` is the model to return, and `residual` the weight of the last epoch's mistakes."""
+
+    learner: _Learner
+    time: Array
+    position: Array
+    result: Linear
+    lowest: Array
+    waited: Array
+    fewest: Array
+    history: Array
+    status: Array
+    steps: Array
+    residual: Array
+
+
+def init(problem: Problem) -> State:
+    start, count = problem.start, jnp.int32(0)
+    zero = jnp.zeros((), start.w.dtype)
+    lag = path = None
+    if problem.keep == "average" and problem.penalty is None:
+        lag = jax.tree.map(jnp.zeros_like, start)
+    if problem.recorded:
+        path = jax.tree.map(lambda a: jnp.repeat(a[None], problem.recorded + 1, 0), start)
+    return State(
+        _Learner(start, lag, path, count, zero), zero, jnp.uint32(0), start, zero + jnp.inf, count,
+        zero + jnp.inf, jnp.full(problem.history_size, zero + jnp.nan), jnp.int32(Status.RUNNING),
+        count, zero,
+    )  # fmt: skip
+
+
+def step(problem: Problem, state: State) -> State:
+    """An epoch, or a part of a long one."""
+    size, order, end = len(problem.weight), None, jnp.uint32(problem.n_rows)
+    if problem.key is not None:
+        seeds = jax.random.bits(jax.random.fold_in(problem.key, state.steps), (4,), "uint32")
+        order = jax.vmap(lambda batch: shuffled(seeds, batch, size // 8, 8))(np.arange(size // 8))
+        order, end = order.ravel().astype(np.uint32), jnp.uint32(size)
+    width = problem.X.longest if isinstance(problem.X, SparseRows) else problem.X.shape[1]
+    stop = jnp.minimum(state.position + _WORK_PER_STEP // (width * len(problem.start.b)) + 1, end)
+    problem = dataclasses.replace(problem, key=None)
+    learner, time, position = _present(
+        problem, order, state.learner, state.time, state.position, stop
+    )
+    state = state._replace(learner=learner, time=time, position=position)
+    return jax.lax.cond(position == end, _end_epoch, lambda _, state: state, problem, state)
+
+
+@sequential
+def _present(
+    problem: Problem, order: Any, learner: _Learner, time: Array, start: Array, stop: Array
+) -> tuple[_Learner, Array, Array]:
+    """Present the rows from `start` to `stop`, or until the lazy penalty must be applied."""
+
+    def next_row(carry: Any) -> Any:
+        position, learner, clock = carry
+        row = position if order is None else order[position]
+        return position + 1, *_present_row(problem, row, learner, clock)
+
+    def unfinished(carry: Any) -> Array:
+        position, _, clock = carry
+        return (position < stop) & (clock.scale is None or clock.scale > _SMALLEST_SCALE)
+
+    lazy = (None, None) if problem.penalty is None else (jnp.ones_like(time), jnp.zeros_like(time))
+    position, learner, clock = jax.lax.while_loop(
+        unfinished, next_row, (start, learner, _Clock(time, *lazy))
+    )
+    return learner._replace(now=_actual(learner.now, clock)), clock.time, position
+
+
+def _present_row(problem: Problem, row: Array, learner: _Learner, clock: _Clock) -> Any:
+    """A row of weight 3 is presented three times over; of weight ½, once at half the rate."""
+    target = problem.target[row].astype(np.uint32)
+
+    def correct(carry: Any) -> Any:
+        learner, clock, left, guess = carry
+        portion = jnp.minimum(left, 1)
+        learner = _update(problem, row, learner, clock, guess, portion)
+        clock, left = _tick(problem, clock, portion), left - portion
+        guess = when(left > 0, lambda _: _guess(problem.X, row, learner.now, clock), target)
+        return learner, clock, left, guess
+
+    left = problem.weight[row]
+    guess = jnp.where(left > 0, _guess(problem.X, row, learner.now, clock), target)
+    learner, clock, left, _ = jax.lax.while_loop(
+        lambda carry: carry[3] != target, correct, (learner, clock, left, guess)
+    )
+    return learner, _tick(problem, clock, left)
+
+
+def _update(
+    problem: Problem, row: Array, learner: _Learner, clock: _Clock, guess: Array, portion: Array
+) -> _Learner:
+    now, lag, path, updates, mistakes = learner
+    target, size = problem.target[row].astype(np.uint32), portion * _rate(problem, clock)
+    if len(now.b) == 1:
+        moves = [(np.uint32(0), jnp.where(target == 1, 2 * size, -2 * size))]
+    else:
+        moves = [(target, size), (guess, -size)]
+    for output, amount in moves:
+        now = _add_row(problem, row, now, output, amount, clock)
+        if lag is not None:
+            lag = _add_row(problem, row, lag, output, amount * clock.time, clock)
+    if path is not None:
+        path = when(
+            updates < problem.recorded,
+            lambda path: jax.tree.map(
+                lambda a, b: put(a, updates + 1, b), path, _actual(now, clock)
+            ),
+            path,
+        )
+    return _Learner(now, lag, path, updates + 1, mistakes + portion)
+
+
+def _rate(problem: Problem, clock: _Clock) -> Array:
+    rate, time = assemble(problem.rate), problem.time + clock.time
+    if isinstance(rate, str):
+        return 1 / (time + 1)
+    return jnp.asarray(rate(time.astype(np.int32)) if callable(rate) else rate, time.dtype)
+
+
+def _tick(problem: Problem, clock: _Clock, weight: Array) -> _Clock:
+    """Let `weight` rows pass, each with its proximal step w ← shrink(w, rate·l1) / (1 + rate·l2)."""
+    if problem.penalty is None:
+        return clock._replace(time=clock.time + weight)
+    l1, l2 = (strength * weight * _rate(problem, clock) for strength in problem.penalty)
+    return _Clock(clock.time + weight, clock.scale / (1 + l2), clock.cut + l1 / clock.scale)
+
+
+def _read(stored: Array, clock: _Clock) -> Array:
+    if clock.cut is None:
+        return stored
+    return clock.scale * (stored - jnp.clip(stored, -clock.cut, clock.cut))
+
+
+def _increase(stored: Array, change: Array, clock: _Clock) -> Array:
+    if clock.cut is None:
+        return stored + change
+    unscaled = (_read(stored, clock) + change) / clock.scale
+    return unscaled + jnp.sign(unscaled) * clock.cut
+
+
+def _actual(linear: Linear, clock: _Clock) -> Linear:
+    return Linear(_read(linear.w, clock), linear.b)
+
+
+def _guess(X: Any, row: Array, linear: Linear, clock: _Clock) -> Array:
+    scores = (_sparse_scores if isinstance(X, SparseRows) else _dense_scores)(X, row, linear, clock)
+    return (scores[0] >= 0 if len(scores) == 1 else scores.argmax()).astype(np.uint32)
+
+
+def _dense_scores(X: Array, row: Array, linear: Linear, clock: _Clock) -> Array:
+    # One running sum would wait for each addition to finish.
+    terms, part = _read(linear.w, clock) * X[row], X.shape[1] // _PARTIAL_SUMS
+    *parts, rest = jnp.split(terms, part * np.arange(1, _PARTIAL_SUMS + 1), axis=1)
+    return functools.reduce(jnp.add, parts).sum(1) + rest.sum(1) + linear.b
+
+
+def _sparse_scores(X: SparseRows, row: Array, linear: Linear, clock: _Clock) -> Array:
+    end = X.starts[row + 1]
+
+    def add_block(carry: Any) -> Any:
+        start, scores = carry
+        values, columns = (
+            jax.lax.dynamic_slice_in_dim(a, start, BLOCK) for a in (X.values, X.columns)
+        )
+        values = jnp.where(start + jnp.arange(BLOCK, dtype=np.uint32) < end, values, 0)
+        return start + BLOCK, scores + (values[:, None] * _read(linear.w[columns], clock)).sum(0)
+
+    return jax.lax.while_loop(lambda carry: carry[0] < end, add_block, (X.starts[row], linear.b))[1]
+
+
+def _add_row(
+    problem: Problem, row: Array, linear: Linear, output: Array, amount: Array, clock: _Clock
+) -> Linear:
+    X, b = problem.X, add(linear.b, output, amount * problem.bias)
+    if not isinstance(X, SparseRows):
+        return Linear(put(linear.w, output, _increase(linear.w[output], amount * X[row], clock)), b)
+
+    def add_entry(entry: Array, w: Array) -> Array:
+        cell = X.columns[entry], output
+        return put(w, cell, _increase(w[cell], amount * X.values[entry], clock))
+
+    return Linear(jax.lax.fori_loop(X.starts[row], X.starts[row + 1], add_entry, linear.w), b)
+
+
+@sequential
+def _errors(problem: Problem, linear: Linear) -> Array:
+    """The weight of the rows that `linear` gets wrong."""
+    zero = jnp.zeros((), linear.w.dtype)
+
+    def count(row: Array, errors: Array) -> Array:
+        guess = _guess(problem.X, row, linear, _Clock(zero, None, None))
+        return errors + problem.weight[row] * (guess != problem.target[row])
+
+    return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(problem.n_rows), count, zero)
+
+
+def _end_epoch(problem: Problem, state: State) -> State:
+    now, lag, _, _, mistakes = state.learner
+    result, fewest, steps = now, state.fewest, state.steps + 1
+    if problem.keep == "best":
+        errors = _errors(problem, now)
+        result = jax.tree.map(functools.partial(jnp.where, errors <= fewest), now, state.result)
+        fewest = jnp.minimum(errors, fewest)
+    elif lag is not None:
+        result = jax.tree.map(lambda now, lag: now - lag / state.time, now, lag)
+    elif problem.keep == "average":
+        result = jax.tree.map(lambda now, mean: mean + (now - mean) / steps, now, state.result)
+    waited = jnp.where(mistakes < state.lowest - problem.tol, 0, state.waited + 1)
+    status = first_status(
+        (~jnp.isfinite((now.w**2).sum() + now.b.sum()), Status.OVERFLOW),
+        (mistakes == 0, Status.CONVERGED),
+        (waited >= problem.patience, Status.STALLED),
+        (steps >= problem.epochs, Status.MAX_STEPS),
+    )
+    return State(
+        state.learner._replace(mistakes=jnp.zeros_like(mistakes)), state.time, jnp.uint32(0), result,
+        jnp.minimum(state.lowest, mistakes), waited, fewest,
+        state.history.at[state.steps].set(mistakes), status, steps, mistakes,
+    )  # fmt: skip

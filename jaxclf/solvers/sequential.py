@@ -1,0 +1,82 @@
+"""Support for algorithms that decide row by row: the perceptron's rule and a tree's splits."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_staged, is_traced, precision
+from jaxclf.core.fuse import fused
+
+__all__ = ["add", "put", "refuse_derivatives", "sequential", "sequential_precision", "when"]
+
+T = TypeVar("T")
+
+
+def sequential(function: Callable[..., T]) -> Callable[..., T]:
+    """Compile scalar loops as one kernel, which `vmap` runs on one lane after another.
+
+    A batched loop would copy its whole state in every iteration.
+    """
+
+    @fused
+    def kernel(*arguments: Any) -> tuple[T, Array]:
+        # XLA aborts if its optimiser finds an argument unused, so read one element of each.
+        firsts = [leaf.ravel()[0].astype(np.float32) for leaf in jax.tree.leaves(arguments)]
+        return function(*arguments), sum(firsts)
+
+    return jax.custom_batching.sequential_vmap(
+        lambda *arguments: jax.lax.optimization_barrier(kernel(*arguments))[0]
+    )
+
+
+@contextlib.contextmanager
+def sequential_precision(dtype: Any, *inputs: Any) -> Iterator[np.dtype]:
+    """The type to compute in: `dtype` if traced, and otherwise float64 on the CPU.
+
+    Scalar loops are no slower in float64, and an accelerator would only hinder them.
+    """
+    if is_staged(inputs):
+        yield np.dtype(dtype)
+    else:
+        with precision(np.float64), jax.default_device(jax.local_devices(backend="cpu")[0]):
+            yield np.dtype(np.float64)
+
+
+def when(condition: Array, function: Callable[[T], T], value: T) -> T:
+    """`function(value)` if `condition`, else `value`; in place, where `lax.cond` would copy."""
+    return jax.lax.while_loop(
+        lambda c: c[0], lambda c: (False, function(c[1])), (condition, value)
+    )[1]
+
+
+def put(array: Array, index: Any, value: Array) -> jax.Array:
+    """`array.at[index].set(value)` for a position or a tuple of them, without a scatter."""
+    index = index if isinstance(index, tuple) else (index,)
+    starts = [jnp.uint32(start) for start in (*index, *[0] * (array.ndim - len(index)))]
+    block = jnp.expand_dims(jnp.asarray(value, array.dtype), range(array.ndim - jnp.ndim(value)))
+    return jax.lax.dynamic_update_slice(array, block, starts)
+
+
+def add(array: Array, index: Any, value: Array) -> jax.Array:
+    """`array.at[index].add(value)`, likewise."""
+    return put(array, index, array[index] + value)
+
+
+def refuse_derivatives(message: str, inputs: T) -> T:
+    """`inputs`, such that a derivative in any of them raises `TypeError(message)`."""
+    return jax.tree.map(lambda leaf: _refuse(message, leaf) if is_traced(leaf) else leaf, inputs)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _refuse(message: str, value: Array) -> Array:
+    return value
+
+
+@_refuse.defjvp
+def _refuse_jvp(message: str, primals: Any, tangents: Any) -> Any:
+    raise TypeError(message)

@@ -1,0 +1,126 @@
+"""Fitting a classification tree by CART."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclf.core.arrays import Array, bucket, is_traced, namespace, pad_rows, working_dtype
+from jaxclf.core.data import labelled, positive
+from jaxclf.core.info import Info, conclude
+from jaxclf.core.loop import solve
+from jaxclf.core.sparse import dense
+from jaxclf.solvers import splits
+from jaxclf.solvers.sequential import refuse_derivatives, sequential_precision
+from jaxclf.solvers.starts import check_choice, check_count
+from jaxclf.tree.columns import sort_columns
+from jaxclf.tree.model import Tree
+
+__all__ = ["fit"]
+
+_NO_DERIVATIVE = (
+    "A tree's fit has no useful derivative: its splits are discrete choices. "
+    "Differentiate jc.svm.fit or jc.mlp.fit instead."
+)
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    criterion: str = "gini",
+    max_depth: int | None = None,
+    min_samples_split: Any = 2,
+    min_samples_leaf: Any = 1,
+    min_weight_fraction_leaf: Any = 0.0,
+    min_impurity_decrease: Any = 0.0,
+    sample_weight: Any = None,
+    classes: Any = None,
+    progress: bool = False,
+) -> tuple[Tree, Info]:
+    """Split each node where the children's impurity, summed by weight, is least.
+
+    Every threshold midway between two neighbouring values is a candidate. Of equally good splits
+    the first feature wins, and then the lowest threshold. A node stays a leaf if it is pure, if
+    its rows are all equal, or if a limit says so.
+
+    Args:
+        X: (n, d), dense or sparse.
+        criterion: "gini" for 1 - Σ p², or "entropy" for -Σ p·log₂ p.
+        max_depth: the most splits on a path; None for no limit.
+        min_samples_split, min_samples_leaf: the least rows, of positive weight, in a node that is
+            split and in each of its children.
+        min_weight_fraction_leaf: the least share of the total weight in each child.
+        min_impurity_decrease: the least fall in impurity, times the node's share of the weight.
+
+    Returns:
+        The tree and its `Info`: steps are levels searched, the objective is the leaves' impurity.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.tree.fit([[1.0], [2.0], [4.0]], ["low", "low", "high"])
+    >>> print(jc.tree.to_text(model))
+    x[0] <= 3: 'low' (100% of 2 rows)
+    x[0] > 3: 'high' (100% of 1 row)
+    """
+    check_choice("criterion", criterion, ("gini", "entropy"))
+    data = labelled(X, y, sample_weight, classes)
+    valid = data.valid & positive("min_samples_split", min_samples_split)
+    valid &= positive("min_samples_leaf", min_samples_leaf)
+    valid &= positive("min_weight_fraction_leaf", min_weight_fraction_leaf, zero=True)
+    valid &= positive("min_impurity_decrease", min_impurity_decrease, zero=True)
+    rows = bucket(len(data.y))
+    depth, capacity = rows, 2 * rows
+    if is_traced(max_depth):
+        depth, valid = max_depth, valid & positive("max_depth", max_depth)
+    elif max_depth is not None:
+        check_count("max_depth", max_depth)
+        depth = min(int(max_depth), rows)
+    settings = min_samples_split, min_samples_leaf, min_weight_fraction_leaf, min_impurity_decrease
+    data, settings = refuse_derivatives(_NO_DERIVATIVE, (data, settings))
+
+    columns, lowest = sort_columns(data.X)
+    weight = data.weight / data.weight.max()  # Equal weights become exactly 1.
+    scaled = (1, 1, weight.sum(), weight.sum())
+    with sequential_precision(working_dtype(data.X), data, settings, depth) as exact:
+        limits = (
+            namespace(s, unit).asarray(s * unit, exact)
+            for s, unit in zip(settings, scaled, strict=True)
+        )
+        if not is_traced(depth):
+            capacity = min(capacity, max(2 ** (depth + 1), 2**12))
+        problem = splits.Problem(
+            columns, pad_rows(data.y, rows, np.uint32), pad_rows(weight, rows, exact),
+            splits.Limits(depth, *limits), criterion, len(data.classes or ()), capacity,
+        )  # fmt: skip
+        state = solve(splits.init, splits.step, problem, progress=progress)
+        state = state._replace(seen=None, node_of=None)
+        if not is_traced(state):
+            count, state = int(state.count), jax.tree.map(np.asarray, state)
+            state = jax.tree.map(lambda a: a[: bucket(count, 256)] if a.ndim else a, state)
+
+    xp = namespace(state)
+    split, (entries, _, stop) = state.child > 0, jax.tree.map(xp.asarray, columns)
+    feature = (state.splits.feature * split).astype(np.int32)
+    matrix = xp.asarray(dense(data.X)) if is_traced(state) else data.X
+    upper, lower = (
+        matrix[xp.take(entries, position, mode="clip") >> 1, feature]
+        for position in (state.splits.upper, state.splits.lower)
+    )
+    lower = xp.where(state.splits.lower == stop[feature], xp.asarray(lowest)[feature], lower)
+    model = Tree(
+        state.child.astype(np.int32), feature, xp.where(split, _between(lower, upper), 0),
+        state.weight / state.weight[0].sum(), state.rows.astype(np.int32), criterion,
+        data.X.shape[1], data.classes,
+    )  # fmt: skip
+    info = Info(state.status, state.steps, xp.zeros(()), (model.costs() * ~split).sum())
+    return model, conclude(info, valid)
+
+
+def _between(lower: Array, upper: Array) -> Array:
+    """The midpoint; or `lower`, where that would round up to `upper`, be it only in float32."""
+    middle = lower / 2 + upper / 2
+    with np.errstate(over="ignore"):
+        low, mid, high = (value.astype(np.float32) for value in (lower, middle, upper))
+    return namespace(middle).where(
+        (middle >= upper) | ((mid >= high) & (low < high)), lower, middle
+    )

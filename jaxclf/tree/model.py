@@ -1,0 +1,112 @@
+"""A fitted tree, and what can be read from it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, namespace
+from jaxclf.core.labels import Classes
+from jaxclf.core.model import Model, decision_function
+from jaxclf.core.pytree import pytree, static
+from jaxclf.solvers.splits import cost
+
+__all__ = ["Tree", "feature_importances", "leaves"]
+
+
+@pytree
+class Tree(Model):
+    """Nodes in arrays, level by level from the root at 0; unused entries at the end are zero.
+
+    A row goes from a node to `child` if `x[feature] <= threshold`, and otherwise to `child + 1`.
+    The scores are its leaf's class shares, or for two classes the second less the first.
+
+    Attributes:
+        child: (nodes,) 0 in a leaf.
+        feature, threshold: (nodes,) 0 in a leaf.
+        weight: (nodes, k) each class's share of the whole training weight.
+        rows: (nodes,) training rows of positive weight.
+    """
+
+    child: Array
+    feature: Array
+    threshold: Array
+    weight: Array
+    rows: Array
+    criterion: str = static()
+    width: int = static()
+    classes: Classes | None = static()
+
+    @property
+    def n_features(self) -> int:
+        return self.width
+
+    @property
+    def n_nodes(self) -> Array:
+        return (self.rows > 0).sum()
+
+    @property
+    def n_leaves(self) -> Array:
+        return (self.n_nodes + 1) // 2
+
+    @property
+    def depth(self) -> int:
+        """The most splits on a path; for a concrete tree."""
+        child, level, depth = np.asarray(self.child), np.zeros(1, int), 0
+        while (left := child[level][child[level] > 0]).size:
+            level, depth = np.concatenate([left, left + 1]), depth + 1
+        return depth
+
+    def costs(self) -> Array:
+        """(nodes,) each node's impurity times its share of the weight."""
+        return cost(namespace(self).asarray(self.weight), self.criterion)
+
+    def descend(self, X: Array) -> jax.Array:
+        """(n,) the leaf of each row."""
+        X, tree = jax.lax.stop_gradient(jax.tree.map(jnp.asarray, (X, self)))
+
+        def down(node: Array) -> Array:
+            value = jnp.take_along_axis(X, tree.feature[node][:, None], 1)[:, 0]
+            child = tree.child[node]
+            return jnp.where(child > 0, child + (value > tree.threshold[node]), node)
+
+        root = jnp.zeros(len(X), tree.child.dtype)
+        return jax.lax.while_loop(lambda node: tree.child[node].any(), down, root)
+
+    def scores(self, X: Array) -> Array:
+        weight = jnp.asarray(self.weight)[self.descend(X)]
+        shares = weight / weight.sum(1, keepdims=True)
+        return shares[:, 1] - shares[:, 0] if shares.shape[1] == 2 else shares
+
+    def probabilities(self, scores: Array) -> Array:
+        return jnp.stack([1 - scores, 1 + scores], 1) / 2 if scores.ndim == 1 else scores
+
+
+def leaves(model: Tree, X: Any) -> Array:
+    """(n,) the number of the node in which each row ends."""
+    return decision_function(_Leaves(model), X)
+
+
+def feature_importances(model: Tree) -> Array:
+    """(d,) each feature's share of the decrease in impurity; all zero if there is none."""
+    xp, costs = namespace(model), model.costs()
+    child, feature = xp.asarray(model.child), xp.asarray(model.feature)
+    decrease = xp.maximum(costs - costs[child] - costs[child + 1], 0) * (child > 0)
+    size: dict[str, Any] = {"minlength" if xp is np else "length": model.width}
+    total = xp.bincount(feature, decrease, **size)
+    return total / (total.sum() + (total.sum() == 0))
+
+
+@pytree
+class _Leaves(Model):
+    """Leaf numbers as scores, so that they get the checks and batches of a prediction."""
+
+    tree: Tree
+
+    @property
+    def n_features(self) -> int:
+        return self.tree.width
+
+    def scores(self, X: Array) -> Array:
+        return self.tree.descend(X)

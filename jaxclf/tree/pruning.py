@@ -1,0 +1,59 @@
+"""Cutting a grown tree back."""
+
+import dataclasses
+import heapq
+
+import jax
+import numpy as np
+
+from jaxclf.core.arrays import bucket, is_traced, pad_rows
+from jaxclf.core.data import positive, require
+from jaxclf.solvers.starts import check_count
+from jaxclf.tree.model import Tree
+
+__all__ = ["prune"]
+
+
+def prune(model: Tree, *, alpha: float = 0.0, max_leaves: int | None = None) -> Tree:
+    """A subtree with the same root, of a concrete tree.
+
+    `max_leaves` keeps the splits that growth in order of impurity decrease would make first.
+    `alpha` then picks the smallest subtree that minimises impurity + alpha · leaves.
+    """
+    require(not is_traced(model), "prune needs a concrete tree: call it outside jit and vmap.")
+    positive("alpha", alpha, zero=True)
+    model = jax.tree.map(np.asarray, model)
+    child, costs = model.child, model.costs()
+    if max_leaves is not None:
+        check_count("max_leaves", max_leaves)
+        child = _best_first(child, costs, max_leaves)
+    if alpha > 0:
+        child, least = child.copy(), costs + alpha
+        for node in np.flatnonzero(child)[::-1]:
+            below = least[child[node]] + least[child[node] + 1]
+            least[node], child[node] = min((least[node], 0), (below, child[node]))
+    return _without_orphans(model, child)
+
+
+def _best_first(child: np.ndarray, costs: np.ndarray, max_leaves: int) -> np.ndarray:
+    change = np.where(child > 0, costs[child] + costs[child + 1] - costs, np.inf)
+    kept, frontier = np.zeros_like(child), [(change[0], 0)]
+    while len(frontier) < max_leaves and frontier[0][0] < np.inf:
+        _, node = heapq.heappop(frontier)
+        kept[node] = left = child[node]
+        heapq.heappush(frontier, (change[left], left))
+        heapq.heappush(frontier, (change[left + 1], left + 1))
+    return kept
+
+
+def _without_orphans(model: Tree, child: np.ndarray) -> Tree:
+    reached = np.arange(len(child)) == 0
+    for node in np.flatnonzero(child):
+        reached[child[node] : child[node] + 2] = reached[node]
+    number, split = np.cumsum(reached, dtype=np.int32) - 1, child > 0
+    model = dataclasses.replace(
+        model, child=number[child], feature=model.feature * split, threshold=model.threshold * split
+    )
+    return jax.tree.map(
+        lambda leaf: pad_rows(leaf[reached], bucket(int(reached.sum()), 256)), model
+    )
