@@ -8,7 +8,6 @@ Most thresholds are never scored. Moving a little weight across a split changes 
 so a split far worse than the node's best rules out the following ones too.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +20,9 @@ from jaxclf.core.pytree import pytree, static
 from jaxclf.solvers.sequential import add, put, sequential, when
 
 __all__ = ["Columns", "Limits", "Problem", "State", "cost", "init", "step"]
+
+_ENTRIES_PER_STEP = 2**25
+_IDLE_SLOTS = 16
 
 
 class Columns(NamedTuple):
@@ -57,38 +59,44 @@ class Problem:
     capacity: int = static()
 
 
-class _Splits(NamedTuple):
-    """Each node's best split so far, between the entries at `upper` and `lower`."""
-
-    cost: Array
-    feature: Array
-    upper: Array
-    lower: Array
-
-
-class _Seen(NamedTuple):
-    """For each node in a pass: class weights, rows, last entry, and weight yet to be skipped."""
-
-    weight: Array
-    rows: Array
-    last: Array
-    skip: Array
-
-
 class State(NamedTuple):
-    """Nodes `first` to `count` form the newest level. `child` is the left child; 0 in a leaf."""
+    """Nodes `first` to `count` form the newest level, whose size is the residual.
+
+    Attributes:
+        node_of: (n,) the deepest node of each row.
+        child: (capacity,) the left child; 0 in a leaf.
+        splits: (capacity, 4) the best cost, its feature, and the places in that feature's column
+            of the entries just above and just below the threshold.
+    """
 
     node_of: Array
-    weight: Array
-    rows: Array
     child: Array
-    splits: _Splits
-    seen: _Seen
+    splits: Array
     first: Array
     count: Array
     status: Array
     steps: Array
     residual: Array
+
+
+class _Level(NamedTuple):
+    """A slot for each row; class weights and a count of rows for each slot.
+
+    Node `first + i` has slot i. The rows of finished nodes share the last `_IDLE_SLOTS`.
+    """
+
+    slot_of: Array
+    weight: Array
+    rows: Array
+
+
+class _Seen(NamedTuple):
+    """For each slot in a pass: class weights, rows, last entry, and weight yet to be skipped."""
+
+    weight: Array
+    rows: Array
+    last: Array
+    skip: Array
 
 
 def cost(weight: Array, criterion: str) -> Array:
@@ -101,152 +109,158 @@ def cost(weight: Array, criterion: str) -> Array:
 
 
 def init(problem: Problem) -> State:
-    size, dtype, present = problem.capacity, problem.weight.dtype, problem.weight > 0
-    counts, reals = jnp.zeros(size, np.uint32), jnp.zeros(size, dtype)
-    table = jnp.zeros((size, problem.n_classes), dtype)
+    size, one = problem.capacity, jnp.uint32(1)
     return State(
-        jnp.where(present, 0, size - 1).astype(np.uint32),
-        table.at[0, problem.target].add(problem.weight),
-        counts.at[0].set(present.sum(dtype=np.uint32)),
-        counts,
-        _Splits(reals + jnp.inf, counts, counts, counts),
-        _Seen(table, counts, counts, reals + jnp.inf),
-        jnp.uint32(0), jnp.uint32(1), jnp.int32(Status.RUNNING), jnp.int32(0), jnp.uint32(1),
+        jnp.where(problem.weight > 0, 0, size - 1).astype(np.uint32), jnp.zeros(size, np.uint32),
+        jnp.zeros((size, 4), problem.weight.dtype).at[:, 0].set(jnp.inf), one - 1, one,
+        jnp.int32(Status.RUNNING), jnp.int32(0), one,
     )  # fmt: skip
 
 
-def step(problem: Problem, state: State) -> State:
-    """Split the newest level. The residual is the number of nodes in the next."""
-    state = _grow(problem, state)
-    new, steps = state.count - state.first, state.steps + 1
-    status = first_status(((new == 0) | (steps >= problem.limits.depth), Status.CONVERGED))
-    return state._replace(status=status, steps=steps, residual=new)
-
-
 @sequential
-def _grow(problem: Problem, state: State) -> State:
-    def over_level(function: Any, value: Any) -> Any:
-        return jax.lax.fori_loop(state.first, state.count, function, value)
+def step(problem: Problem, state: State) -> State:
+    """Split a few levels.
 
-    def open_node(node: Array, skip: Array) -> Array:
-        mixed = (state.weight[node] > 0).sum() > 1
-        return put(
-            skip,
-            node,
-            jnp.where(mixed & (state.rows[node] >= problem.limits.split_rows), 0, jnp.inf),
-        )
+    Here and below, a loop reads an array that it changes only to compute that change. Otherwise
+    XLA would copy the array in every iteration.
+    """
+    slots, dtype = problem.capacity // 2 + _IDLE_SLOTS, problem.weight.dtype
+    table, counts = jnp.zeros((slots, problem.n_classes), dtype), jnp.zeros(slots, np.uint32)
+    level = _Level(state.node_of, table, counts)
+    seen = _Seen(table, counts, counts, jnp.full(slots, jnp.inf, dtype))
+    last = state.steps + _ENTRIES_PER_STEP // (len(problem.columns.entries) + len(problem.weight))
+    return jax.lax.while_loop(
+        lambda carry: (carry[0].status == Status.RUNNING.value) & (carry[0].steps <= last),
+        lambda carry: _split_level(problem, *carry),
+        (state, level, seen),
+    )[0]
+
+
+def _split_level(problem: Problem, state: State, level: _Level, seen: _Seen) -> Any:
+    level = _count_rows(problem, state, level)
+
+    def open_slot(slot: Array, skip: Array) -> Array:
+        mixed = (level.weight[slot] > 0).sum() > 1
+        splittable = mixed & (level.rows[slot] >= problem.limits.split_rows)
+        return put(skip, slot, jnp.where(splittable, 0, jnp.inf))
 
     def search(feature: Array, carry: Any) -> Any:
-        carry = _scan(problem, state, feature, *carry)
-        return over_level(functools.partial(_finish, problem, state, feature), carry)
+        seen = _repeat(state.residual, _clear, carry[1])
+        return _scan(problem, state._replace(splits=carry[0]), level, feature, seen)
 
-    seen = state.seen._replace(skip=over_level(open_node, state.seen.skip))
-    features = jnp.uint32(0), jnp.uint32(len(problem.columns.start))
-    splits, seen = jax.lax.fori_loop(*features, search, (state.splits, seen))
-    state = state._replace(splits=splits, seen=seen)
+    seen = seen._replace(skip=_repeat(state.residual, open_slot, seen.skip))
+    splits, seen = _repeat(len(problem.columns.start), search, (state.splits, seen))
 
-    def branch(node: Array, carry: Any) -> Any:
-        child, count, reach, skip = carry
-        parent, feature = state.weight[node], splits.feature[node]
-        decrease = cost(parent, problem.criterion) - splits.cost[node]
+    def branch(slot: Array, carry: Any) -> Any:
+        child, count, reach = carry
+        parent, split = level.weight[slot], splits[state.first + slot]
+        decrease = cost(parent, problem.criterion) - split[0]
         accepted = decrease >= problem.limits.decrease - _tie(parent)
-        farthest = jnp.maximum(reach[feature], (splits.upper[node] + 1) * accepted)
-        child, reach = put(child, node, count * accepted), put(reach, feature, farthest)
-        return child, count + jnp.uint32(2) * accepted, reach, put(skip, node, jnp.inf)
-
-    child, count, reach, skip = over_level(
-        branch, (state.child, state.count, problem.columns.start, seen.skip)
-    )
-    state = state._replace(
-        child=child, first=state.count, count=count, seen=seen._replace(skip=skip)
-    )
-    return _descend(problem, state, reach)
-
-
-def _scan(problem: Problem, state: State, feature: Array, splits: _Splits, seen: _Seen) -> Any:
-    """One pass down a feature, scoring the threshold before each entry that is not ruled out."""
-    entries, start, stop = problem.columns
-
-    def visit(position: Array, carry: Any) -> Any:
-        run, splits, seen = carry
-        row, run = entries[position] >> 1, jnp.where(entries[position] & 1, position, run)
-        node, weight = state.node_of[row], problem.weight[row]
-        due = (seen.skip[node] <= 0) & (seen.last[node] < run)
-        splits, skip = when(
-            due,
-            lambda carry: _score(
-                problem, state, feature, node, position, carry[0], seen._replace(skip=carry[1])
-            ),
-            (splits, seen.skip),
-        )
+        feature, upper = split[1:3].astype(np.uint32)
+        reach = put(reach, feature, jnp.maximum(reach[feature], (upper + 1) * accepted))
         return (
-            run,
-            splits,
-            _Seen(
-                add(seen.weight, (node, problem.target[row]), weight),
-                add(seen.rows, node, 1),
-                put(seen.last, node, position),
-                add(skip, node, -weight),
-            ),
+            put(child, state.first + slot, count * accepted),
+            count + np.uint32(2) * accepted,
+            reach,
         )
 
-    return jax.lax.fori_loop(start[feature], stop[feature], visit, (start[feature], splits, seen))[
-        1:
-    ]
+    reach = jnp.zeros_like(problem.columns.start)
+    child, count, reach = _repeat(state.residual, branch, (state.child, state.count, reach))
+    node_of = _descend(problem.columns, state.node_of, child, splits, reach)
+    steps, new = state.steps + 1, count - state.count
+    status = first_status(((new == 0) | (steps >= problem.limits.depth), Status.CONVERGED))
+    return State(node_of, child, splits, state.count, count, status, steps, new), level, seen
 
 
-def _finish(problem: Problem, state: State, feature: Array, node: Array, carry: Any) -> Any:
-    """Score the threshold above the feature's minimum, and clear the node for the next pass."""
-    splits, seen = carry
-    splits, skip = when(
-        (seen.skip[node] <= 0) & (seen.rows[node] > 0) & (seen.rows[node] < state.rows[node]),
-        lambda carry: _score(
-            problem,
-            state,
-            feature,
-            node,
-            problem.columns.stop[feature],
-            carry[0],
-            seen._replace(skip=carry[1]),
-        ),
-        (splits, seen.skip),
+def _count_rows(problem: Problem, state: State, level: _Level) -> _Level:
+    def clear(slot: Array, sums: Any) -> Any:
+        return put(sums[0], slot, jnp.zeros(problem.n_classes)), put(sums[1], slot, 0)
+
+    def count(row: Array, sums: Any) -> Any:
+        cell = slot_of[row], problem.target[row]
+        return add(sums[0], cell, problem.weight[row]), add(sums[1], cell[0], 1)
+
+    # Several idle slots, so that successive additions need not wait for each other.
+    idle = len(level.rows) - 1 - jnp.arange(len(state.node_of), dtype=np.uint32) % _IDLE_SLOTS
+    slot_of = jnp.where(
+        state.node_of - state.first < state.residual, state.node_of - state.first, idle
     )
-    return splits, _Seen(
-        put(seen.weight, node, jnp.zeros(problem.n_classes)),
-        put(seen.rows, node, 0),
+    sums = _repeat(state.residual, clear, (level.weight, level.rows))
+    return _Level(slot_of, *_repeat(len(slot_of), count, sums))
+
+
+def _scan(problem: Problem, state: State, level: _Level, feature: Array, seen: _Seen) -> Any:
+    """One pass down a feature, scoring the threshold before each entry that is not ruled out."""
+    entries, start, stop = problem.columns.entries, *(a[feature] for a in problem.columns[1:])
+
+    def score(slot: Array, position: Array, splits: Array, seen: _Seen) -> Any:
+        split = jnp.stack([feature, seen.last[slot] - start, position - start])
+        return _score(problem, level, seen, slot, split, splits, state.first + slot)
+
+    def skippable(carry: Any) -> Array:
+        position, run, seen = carry
+        slot = level.slot_of[entries[position] >> 1]
+        return (position < stop) & ((seen.skip[slot] > 0) | (seen.last[slot] >= run))
+
+    def take(carry: Any) -> Any:
+        position, run, seen = carry
+        row = entries[position] >> 1
+        slot, weight = level.slot_of[row], problem.weight[row]
+        seen = _Seen(
+            add(seen.weight, (slot, problem.target[row]), weight),
+            add(seen.rows, slot, 1),
+            put(seen.last, slot, position),
+            add(seen.skip, slot, -weight),
+        )
+        return position + 1, jnp.where(entries[position + 1] & 1, position + 1, run), seen
+
+    def score_and_skip(carry: Any) -> Any:
+        splits, (position, run, seen) = carry
+        slot = level.slot_of[entries[position] >> 1]
+        splits, skip = score(slot, position, splits, seen)
+        seen = seen._replace(skip=put(seen.skip, slot, skip))
+        return splits, jax.lax.while_loop(skippable, take, (position, run, seen))
+
+    def score_above_minimum(slot: Array, splits: Array) -> Array:
+        due = (seen.skip[slot] <= 0) & (seen.rows[slot] > 0) & (seen.rows[slot] < level.rows[slot])
+        return when(due, lambda splits: score(slot, stop, splits, seen)[0], splits)
+
+    first = state.splits, jax.lax.while_loop(skippable, take, (start, start, seen))
+    splits, (_, _, seen) = jax.lax.while_loop(lambda c: c[1][0] < stop, score_and_skip, first)
+    return _repeat(state.residual, score_above_minimum, splits), seen
+
+
+def _clear(slot: Array, seen: _Seen) -> _Seen:
+    return _Seen(
+        put(seen.weight, slot, jnp.zeros(seen.weight.shape[1])),
+        put(seen.rows, slot, 0),
         seen.last,
-        put(skip, node, jnp.where(skip[node] == jnp.inf, jnp.inf, 0)),
+        put(seen.skip, slot, jnp.where(seen.skip[slot] == jnp.inf, jnp.inf, 0)),
     )
 
 
 def _score(
     problem: Problem,
-    state: State,
-    feature: Array,
-    node: Array,
-    position: Array,
-    splits: _Splits,
+    level: _Level,
     seen: _Seen,
-) -> tuple[_Splits, Array]:
-    """Score the split just before `position`, keep it if it is the best, and renew `skip`."""
-    parent, above, rows, limits = (
-        state.weight[node],
-        seen.weight[node],
-        seen.rows[node],
-        problem.limits,
-    )
+    slot: Array,
+    split: Array,
+    splits: Array,
+    node: Array,
+) -> tuple[Array, Array]:
+    """Keep `split` if it is the node's best, and find how much weight may now be skipped."""
+    parent, above, rows = level.weight[slot], seen.weight[slot], seen.rows[slot]
     sides = jnp.stack([above, jnp.maximum(parent - above, 0)])
-    value, best, tie = cost(sides, problem.criterion).sum(), splits.cost[node], _tie(parent)
-    allowed = jnp.minimum(rows, state.rows[node] - rows) >= limits.leaf_rows
-    allowed &= sides.sum(1).min() >= limits.leaf_weight - tie
+    value, best, tie = cost(sides, problem.criterion).sum(), splits[node], _tie(parent)
+    allowed = jnp.minimum(rows, level.rows[slot] - rows) >= problem.limits.leaf_rows
+    allowed &= sides.sum(1).min() >= problem.limits.leaf_weight - tie
     # Ties go to the first feature, and within it to the lowest threshold, which comes last.
-    better = allowed & (value < best + jnp.where(splits.feature[node] == feature, tie, -tie))
-    found = _Splits(jnp.minimum(value, best), feature, seen.last[node], position)
-    splits = jax.tree.map(
-        lambda old, new: put(old, node, jnp.where(better, new, old[node])), splits, found
+    better = allowed & (value < best[0] + jnp.where(best[1] == split[0], tie, -tie))
+    splits = when(
+        better, lambda s: put(s, node, jnp.append(value, split.astype(value.dtype))), splits
     )
-    gap = jnp.maximum(value - best - 2 * tie, 0)
-    return splits, put(seen.skip, node, _harmless_weight(problem, gap, parent.sum()))
+    skip = _harmless_weight(problem, value - splits[node, 0] - 2 * tie, parent.sum())
+    return splits, jnp.where(skip > 0, skip, jnp.finfo(skip.dtype).tiny)
 
 
 def _harmless_weight(problem: Problem, gap: Array, total: Array) -> Array:
@@ -266,29 +280,21 @@ def _tie(weight: Array) -> Array:
     return weight.sum() * (1e-12 if weight.dtype == np.float64 else 1e-6)
 
 
-def _descend(problem: Problem, state: State, reach: Array) -> State:
-    """Move the rows of split nodes to their children. No split of feature j lies past `reach[j]`."""
-    entries, start, _ = problem.columns
+def _descend(columns: Columns, node_of: Array, child: Array, splits: Array, reach: Array) -> Array:
+    """Move the rows of split nodes to their children. Feature j's splits lie within `reach[j]`."""
 
     def move_right(feature: Array, node_of: Array) -> Array:
-        def visit(position: Array, node_of: Array) -> Array:
-            node = node_of[row := entries[position] >> 1]
-            above = (state.splits.feature[node] == feature) & (position <= state.splits.upper[node])
-            child = state.child[node]
-            return put(node_of, row, jnp.where(above & (child > 0), child + 1, node))
+        def visit(place: Array, node_of: Array) -> Array:
+            node = node_of[row := columns.entries[columns.start[feature] + place] >> 1]
+            above = (splits[node, 1] == feature) & (place <= splits[node, 2]) & (child[node] > 0)
+            return put(node_of, row, jnp.where(above, child[node] + 1, node))
 
-        return jax.lax.fori_loop(start[feature], reach[feature], visit, node_of)
+        return _repeat(reach[feature], visit, node_of)
 
-    def move_left_and_count(row: Array, carry: Any) -> Any:
-        node_of, weight, rows = carry
-        node = jnp.maximum(node_of[row], state.child[node_of[row]])
-        new = (node >= state.first) & (node < state.count)
-        weight = add(weight, (node, problem.target[row]), problem.weight[row] * new)
-        return put(node_of, row, node), weight, add(rows, node, new)
+    node_of = _repeat(len(reach), move_right, node_of)
+    return jnp.maximum(node_of, child[node_of])
 
-    zero = jnp.uint32(0)
-    node_of = jax.lax.fori_loop(zero, jnp.uint32(len(start)), move_right, state.node_of)
-    node_of, weight, rows = jax.lax.fori_loop(
-        zero, jnp.uint32(len(node_of)), move_left_and_count, (node_of, state.weight, state.rows)
-    )
-    return state._replace(node_of=node_of, weight=weight, rows=rows)
+
+def _repeat(count: Any, function: Any, value: Any) -> Any:
+    """`lax.fori_loop` with an unsigned index, which spares each access a test of its sign."""
+    return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(count), function, value)

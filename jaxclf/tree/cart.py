@@ -3,10 +3,11 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, is_traced, namespace, pad_rows, working_dtype
-from jaxclf.core.data import labelled, positive
+from jaxclf.core.data import Data, labelled, positive
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.loop import solve
 from jaxclf.core.sparse import dense
@@ -14,7 +15,7 @@ from jaxclf.solvers import splits
 from jaxclf.solvers.sequential import refuse_derivatives, sequential_precision
 from jaxclf.solvers.starts import check_choice, check_count
 from jaxclf.tree.columns import sort_columns
-from jaxclf.tree.model import Tree
+from jaxclf.tree.model import Tree, split_nodes
 
 __all__ = ["fit"]
 
@@ -93,27 +94,45 @@ def fit(
             splits.Limits(depth, *limits), criterion, len(data.classes or ()), capacity,
         )  # fmt: skip
         state = solve(splits.init, splits.step, problem, progress=progress)
-        state = state._replace(seen=None, node_of=None)
-        if not is_traced(state):
-            count, state = int(state.count), jax.tree.map(np.asarray, state)
-            state = jax.tree.map(lambda a: a[: bucket(count, 256)] if a.ndim else a, state)
+    model = _assemble(data, state, columns, lowest, criterion)
+    xp = namespace(model)
+    objective = (model.costs() * (model.child == 0)).sum()
+    return model, conclude(Info(state.status, state.steps, xp.zeros(()), objective), valid)
 
+
+def _assemble(data: Data, state: splits.State, columns: Any, lowest: Array, criterion: str) -> Tree:
     xp = namespace(state)
-    split, (entries, _, stop) = state.child > 0, jax.tree.map(xp.asarray, columns)
-    feature = (state.splits.feature * split).astype(np.int32)
-    matrix = xp.asarray(dense(data.X)) if is_traced(state) else data.X
-    upper, lower = (
-        matrix[xp.take(entries, position, mode="clip") >> 1, feature]
-        for position in (state.splits.upper, state.splits.lower)
-    )
-    lower = xp.where(state.splits.lower == stop[feature], xp.asarray(lowest)[feature], lower)
-    model = Tree(
-        state.child.astype(np.int32), feature, xp.where(split, _between(lower, upper), 0),
-        state.weight / state.weight[0].sum(), state.rows.astype(np.int32), criterion,
-        data.X.shape[1], data.classes,
-    )  # fmt: skip
-    info = Info(state.status, state.steps, xp.zeros(()), (model.costs() * ~split).sum())
-    return model, conclude(info, valid)
+    state, (entries, start, stop), lowest = jax.tree.map(xp.asarray, (state, columns, lowest))
+    size = len(state.child) if is_traced(state) else bucket(int(state.count) + 1, 256)
+    child = state.child[:size].astype(np.int32)
+    feature, *places = (state.splits[:size, 1:].T * (child > 0)).astype(np.int32)
+    X = xp.asarray(dense(data.X)) if is_traced(state) else data.X
+    positions = [start[feature] + place for place in places]
+    upper, lower = (X[xp.take(entries, at, mode="clip") >> 1, feature] for at in positions)
+    lower = xp.where(positions[1] == stop[feature], lowest[feature], lower)
+    threshold = xp.where(child > 0, _between(lower, upper), 0)
+
+    leaf, k = xp.minimum(state.node_of[: len(data.y)], len(child) - 1), len(data.classes or ())
+    weight = _totals(child, leaf, data.y, data.weight / data.weight.sum(), k)
+    rows = _totals(child, leaf, 0, (data.weight > 0).astype(np.int32), 1)[:, 0]
+    return Tree(child, feature, threshold, weight, rows, criterion, X.shape[1], data.classes)
+
+
+def _totals(child: Array, leaf: Array, column: Any, values: Array, width: int) -> Array:
+    """(nodes, width) sums of the rows' values in each node."""
+    if not is_traced(child):
+        totals = np.zeros((len(child), width), values.dtype)
+        np.add.at(totals, (leaf, column), values)
+        for nodes in reversed(split_nodes(child)):
+            totals[nodes] = totals[child[nodes]] + totals[child[nodes] + 1]
+        return totals
+
+    def add_children(count: Array, totals: Array) -> Array:
+        left = child[node := len(child) - 1 - count]
+        return totals.at[node].add((totals[left] + totals[left + 1]) * (left > 0))
+
+    totals = jnp.zeros((len(child), width), jnp.result_type(values)).at[leaf, column].add(values)
+    return jax.lax.fori_loop(0, len(child), add_children, totals)
 
 
 def _between(lower: Array, upper: Array) -> Array:

@@ -12,7 +12,7 @@ from jaxclf.core.model import Model, decision_function
 from jaxclf.core.pytree import pytree, static
 from jaxclf.solvers.splits import cost
 
-__all__ = ["Tree", "feature_importances", "leaves"]
+__all__ = ["Tree", "feature_importances", "leaves", "split_nodes"]
 
 
 @pytree
@@ -53,10 +53,7 @@ class Tree(Model):
     @property
     def depth(self) -> int:
         """The most splits on a path; for a concrete tree."""
-        child, level, depth = np.asarray(self.child), np.zeros(1, int), 0
-        while (left := child[level][child[level] > 0]).size:
-            level, depth = np.concatenate([left, left + 1]), depth + 1
-        return depth
+        return len(split_nodes(np.asarray(self.child)))
 
     def costs(self) -> Array:
         """(nodes,) each node's impurity times its share of the weight."""
@@ -81,6 +78,15 @@ class Tree(Model):
 
     def probabilities(self, scores: Array) -> Array:
         return jnp.stack([1 - scores, 1 + scores], 1) / 2 if scores.ndim == 1 else scores
+
+
+def split_nodes(child: np.ndarray) -> list[np.ndarray]:
+    """The nodes that have children, level by level."""
+    levels, level = [], np.zeros(1, int)
+    while (nodes := level[child[level] > 0]).size:
+        levels.append(nodes)
+        level = np.concatenate([child[nodes], child[nodes] + 1])
+    return levels
 
 
 def leaves(model: Tree, X: Any) -> Array:
