@@ -93,9 +93,7 @@ def _start(
         point = np.zeros((outputs, d + 1))
         if criterion.term.coupled or not settings.bias:
             return point
-        # For signs this is ±1, and so the optimum, if one side has no weight.
-        share = 1 if criterion.term is Squares else _mean(abs(target), data.weight)
-        return _shift_bias(point, _mean(target, data.weight) / (share + (share == 0)))
+        return _shift_bias(point, _first_bias(target, data.weight, criterion))
     if not isinstance(init, LinearModel) or (init.n_features, np.size(init.b)) != (d, outputs):
         raise ValueError(
             f"init must be a linear model of {d} features and {outputs} scores, but is {init}."
@@ -103,6 +101,17 @@ def _start(
     xp = namespace(init, origin)
     w, b = xp.reshape(xp.asarray(init.w), (d, outputs)), xp.ravel(init.b) * settings.bias
     return xp.column_stack([w.T, b if origin is None else b + (origin[:, None] * w).sum(0)])
+
+
+def _first_bias(target: Array, weight: Array, criterion: Criterion) -> Array:
+    """Near the best bias for w = 0; at it, with no loss at all, if one sign has no weight."""
+    mean, share = _mean(target, weight), _mean(abs(target), weight)
+    if criterion.term is Squares:
+        return mean
+    xp, balance = namespace(mean), mean / (share + (share == 0))
+    if criterion.term is not Logistic:
+        return balance
+    return xp.where(abs(balance) < 1, 2 * xp.arctanh(balance * (abs(balance) < 1)), 1e3 * balance)
 
 
 def descend(

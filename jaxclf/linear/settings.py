@@ -37,5 +37,5 @@ class Settings:
         """Raise on a setting out of range, or if it is traced, say whether all are valid."""
         if self.optimizer is None and self.batch_size is not None:
             raise ValueError("batch_size needs an optimizer; Newton's method uses all rows.")
-        valid = positive("max_steps", self.max_steps)
-        return valid & (self.tol is None or positive("tol", self.tol))
+        valid = positive("max_steps", self.max_steps, zero=True)
+        return valid & (self.tol is None or positive("tol", self.tol, zero=True))

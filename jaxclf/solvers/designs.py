@@ -6,16 +6,18 @@ runs along memory. `image` maps weights to scores, and `pull` maps row gradients
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, is_traced, matmul, pad_rows
+from jaxclf.core.arrays import Array, bucket, is_traced, matmul, pad_rows, round_up
 from jaxclf.core.pytree import pytree
 
 __all__ = ["Dense", "Gram", "RowSpace", "Sparse", "Span"]
 
 # XLA's sparse product on the CPU is six times faster with eight columns than with fewer.
 _SPARSE_COLUMNS = 8
+_GROUP = 32
 
 
 @pytree
@@ -151,7 +153,21 @@ class Span(RowSpace):
         return 2 * self.rows.entries
 
     def image(self, coefficients: Array) -> Array:
-        return self.rows.image(self.rows.pull(coefficients))
+        """In groups that stay in the cache, and only for the outputs that are not all zero."""
+        outputs = len(coefficients)
+        if outputs <= _GROUP:
+            return self.rows.image(self.rows.pull(coefficients))
+        live = coefficients.any(1)
+        order = jnp.nonzero(live, size=round_up(outputs, _GROUP), fill_value=outputs)[0]
+
+        def add_group(number: Array, image: Array) -> Array:
+            group = order.reshape(-1, _GROUP)[number]
+            return image.at[group].set(
+                self.rows.image(self.rows.pull(coefficients[group])), mode="drop"
+            )
+
+        groups = -(-live.sum() // _GROUP)
+        return jax.lax.fori_loop(0, groups, add_group, jnp.zeros_like(coefficients))
 
     def norms(self) -> Array:
         return self.rows.norms()

@@ -16,7 +16,7 @@ _CHUNK = 256
 # The widest matrix to factorise, the widest that couples all classes, and the entries of all.
 _WIDEST, _WIDEST_COUPLED, _FACTOR_ENTRIES = 2049, 1024, 2**26
 # A Hessian is built from a sample of rows once the rest would cost this many multiplications.
-_CHEAP, _ROWS_PER_UNKNOWN = 2**27, 8
+_CHEAP, _ROWS_PER_UNKNOWN = 2**27, int(8)
 # Multiplications in one solve, which cannot be interrupted.
 _WORK_PER_SOLVE = 2**35
 
@@ -51,13 +51,13 @@ def newton_system(
     def bend(scores: Array) -> Array:
         return curvature * (scores - (share * scores).sum(0) if coupled else scores)
 
-    def precondition(residual: Array) -> Array:
+    def precondition(residual: Array) -> tuple[Array, Array]:
         if not coupled:
             return invert(residual)
         # Adding one vector to all classes leaves the loss alone, and only L1 can gain from it.
         flat = is_bias | (objective.lasso is None)
-        step = invert(residual - flat * residual.mean(0))
-        return step - flat * step.mean(0)
+        step, image = invert(residual - flat * residual.mean(0))
+        return step - flat * step.mean(0), image if objective.lasso else image - image.mean(0)
 
     def inner(covector: Array, point: Array, image: Array) -> Array:
         in_bias = objective.total(covector[:, -1:] * point[:, -1:])
@@ -74,8 +74,7 @@ def newton_system(
 
             # Updated late, so that an exact preconditioner never pays for the product.
             residual = jax.lax.cond(cg.count > 0, reduced, lambda: cg.residual)
-            guess = precondition(residual)
-            guess_image = objective.image(guess)
+            guess, guess_image = precondition(jnp.where(cg.found.settled, 0, residual))
             size = inner(residual, guess, guess_image)
             memory = _ratio(size, cg.size)
             search, image = guess + memory * cg.search, guess_image + memory * cg.image
@@ -94,9 +93,10 @@ def newton_system(
         no_image = jnp.zeros((outputs, curvature.shape[1]), curvature.dtype)
         nothing = Direction(no_step, no_image, zero, zero > 0)
         start = _Iteration(nothing, right_side, no_step, no_image, zero, zero, jnp.int32(0))
-        return jax.lax.while_loop(
+        end = jax.lax.while_loop(
             lambda cg: ~cg.found.settled.all() & (cg.count < most), iterate, start
-        ).found
+        )
+        return end.found
 
     return solve
 
@@ -117,27 +117,38 @@ def _ratio(numerator: Array, denominator: Array) -> Array:
 
 def _preconditioner(
     objective: Objective, curvature: Array, diagonal: Array, stiffness: Array
-) -> tuple[Callable[[Array], Array], Any]:
-    """An approximate inverse of the Hessian, and for each problem whether it is exact."""
+) -> tuple[Callable[[Array], tuple[Array, Array]], Any]:
+    """An approximate inverse that gives a step and its image, and whether it is exact."""
     design, (outputs, size), bias = objective.design, stiffness.shape, objective.bias
-    coupled, factorable = objective.loss.coupled, isinstance(design, Dense) and size <= _WIDEST
-    if factorable and coupled and outputs * size <= _WIDEST_COUPLED:
+    coupled = objective.loss.coupled
+    if not isinstance(design, Dense) or size > _WIDEST or outputs * size**2 > _FACTOR_ENTRIES:
+        return _diagonal_solver(objective, diagonal, stiffness), False
+    if coupled and outputs * size <= _WIDEST_COUPLED:
         hessian, exact = _coupled_hessian(design.X, bias, curvature, diagonal)
-        return _cholesky_solver(hessian[None], stiffness.reshape(1, -1)), exact
-    if factorable and coupled and objective.loss.twice_differentiable and objective.lasso is None:
-        # Every row bends every class, so that one matrix serves them all nearly as well.
-        diagonal, stiffness = diagonal.mean(0, keepdims=True), stiffness.mean(0, keepdims=True)
-    if factorable and len(stiffness) * size**2 <= _FACTOR_ENTRIES:
-        hessians, exact = jax.lax.map(lambda row: _hessian(design.X, bias, row), diagonal)
-        return _cholesky_solver(hessians, stiffness), False if coupled else exact[:, None]
-
-    if isinstance(design, RowSpace):
-        in_weights = jnp.ones((outputs, size - 1), diagonal.dtype)
+        solve = _cholesky_solver(hessian[None], stiffness.reshape(1, -1))
     else:
-        in_weights = design.squared().pull(diagonal) + stiffness[:, :-1]
-    in_bias = diagonal.sum(1, keepdims=True) + stiffness[:, -1:]
-    inverse = _ratio(1, jnp.concatenate([in_weights, in_bias], axis=1))
-    return lambda residual: inverse * residual, False
+        hessians, exact = jax.lax.map(lambda row: _hessian(design.X, bias, row), diagonal)
+        solve, exact = _cholesky_solver(hessians, stiffness), False if coupled else exact[:, None]
+    return lambda residual: (step := solve(residual), objective.image(step)), exact
+
+
+def _diagonal_solver(
+    objective: Objective, curvature: Array, stiffness: Array
+) -> Callable[[Array], tuple[Array, Array]]:
+    """Scale each weight, and eliminate the bias, which is to centre rows that may be sparse."""
+    design, in_bias = objective.design, curvature.sum(1, keepdims=True) + stiffness[:, -1:]
+    share = objective.bias * curvature / in_bias
+    centre, scale = design.pull(share), 1
+    if not isinstance(design, RowSpace):
+        scale = _ratio(1, design.squared().pull(curvature) + stiffness[:, :-1])
+
+    def solve(residual: Array) -> tuple[Array, Array]:
+        weights = scale * (residual[:, :-1] - centre * residual[:, -1:])
+        image = design.image(weights)
+        bias = residual[:, -1:] / in_bias - (share * image).sum(1, keepdims=True)
+        return jnp.concatenate([weights, bias], axis=1), image
+
+    return solve
 
 
 def _cholesky_solver(hessians: Array, stiffness: Array) -> Callable[[Array], Array]:

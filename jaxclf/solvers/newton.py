@@ -18,7 +18,7 @@ from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree
 from jaxclf.solvers.hessian import newton_system
 from jaxclf.solvers.objective import Objective
-from jaxclf.solvers.terms import Term
+from jaxclf.solvers.terms import Squares, Term
 
 __all__ = ["Problem", "State", "init", "step"]
 
@@ -86,7 +86,8 @@ def init(problem: Problem) -> State:
     elif kink:
         unit, sigma = objective.column_curvature(), zero + jnp.where(warm, 1, 0.01)
     if loss.twice_differentiable:  # Without a penalty the minimum may be 0.
-        floor = jnp.finfo(point.dtype).eps ** 0.5 * objective.value(jnp.zeros_like(point), image)
+        unpenalised = (objective.ridge == 0) & (kink is None or kink.C == 0)
+        floor = 0.01 * (unpenalised | isinstance(loss, Squares)) * objective.value(0 * point, image)
     anchor = kink and jnp.zeros_like(image if loss.kinked else point)
     running, far = jnp.int32(Status.RUNNING), zero + jnp.inf
     return State(
@@ -177,15 +178,17 @@ def step(problem: Problem, state: State) -> State:
         )
         if objective.kink is None:
             return moved
-        solved = running & (direction.decrease <= 0.3 * gap) & (gap > problem.aim * scale / 2)
-        # The bend around the kink must stay wide against the rounding of the scores.
-        largest = abs(reached).max(None if objective.loss.coupled else 1, keepdims=True)
-        grow = solved & (state.sigma * eps**0.5 < (largest if objective.loss.kinked else 1))
+        # Rockafellar's rule: the error of the inner problem is small against the anchor's move.
+        mass = objective.weight if objective.loss.kinked else 1 / state.unit
+        move = objective.total(mass * (reached - state.anchor) ** 2) / (2 * state.sigma)
+        solved = direction.decrease <= jnp.minimum(0.3 * gap, 1 * move)
+        solved &= running & (gap > problem.aim * scale / 2)
+        grow = solved & (state.sigma < _largest_sigma(problem, state, reached, scale))
         return dataclasses.replace(
             moved,
             anchor=jnp.where(solved, reached, state.anchor),
             sigma=jnp.where(grow, _GROWTH * state.sigma, state.sigma),
-            decrease=jnp.where(solved, jnp.inf, moved.decrease),
+            decrease=moved.decrease + solved * gap,
             idle=jnp.where(grow, 0, moved.idle),
         )
 
@@ -207,6 +210,16 @@ def _slopes(
     if objective.lasso:
         return loss, smoothed(objective.lasso, point, state.sigma * state.unit)
     return loss, _Slopes(0, 0)
+
+
+def _largest_sigma(problem: Problem, state: State, multiplier: Array, scale: Array) -> Array:
+    """σ magnifies the rounding of the scores; that must blur neither the kink nor the gap."""
+    objective, eps = problem.objective, jnp.finfo(scale.dtype).eps
+    if not objective.loss.kinked:
+        return eps**-0.5
+    largest = abs(multiplier).max(None if objective.loss.coupled else 1, keepdims=True)
+    quiet = jnp.sqrt(problem.tol * scale / state.unit) / (100 * eps * objective.weight.max())
+    return jnp.clip(quiet, 3 * largest, largest / eps**0.5)
 
 
 def _idle_bias(objective: Objective, state: State) -> Array:
