@@ -6,6 +6,7 @@ from types import ModuleType
 from jaxclf.core.info import ConvergenceWarning, FitError, Info, Status
 from jaxclf.core.model import Model, decision_function, predict, predict_proba
 from jaxclf.core.pytree import pytree, static
+from jaxclf.io.saving import load, save
 
 __all__ = [
     "ConvergenceWarning",
@@ -14,9 +15,11 @@ __all__ = [
     "Model",
     "Status",
     "decision_function",
+    "load",
     "predict",
     "predict_proba",
     "pytree",
+    "save",
     "static",
 ]
 

@@ -13,6 +13,7 @@ import numpy as np
 Array: TypeAlias = Any
 
 _ALIGNMENT = 64  # XLA on the CPU adopts a buffer with this alignment instead of copying it.
+_CACHED_ENTRIES = 2**16
 
 
 def is_traced(*trees: Any) -> bool:
@@ -70,16 +71,25 @@ def pad_rows(array: Array, rows: int, dtype: Any = None, origin: Array | None = 
     if is_traced(array, origin):
         shifted = jnp.asarray(array if origin is None else array - origin, dtype)
         return jnp.pad(shifted, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
-    shape = (rows, *array.shape[1:])
+    return gather_rows(array, None, rows, dtype, origin)
+
+
+def gather_rows(
+    array: Array, which: Array | None, rows: int, dtype: Any, origin: Array | None
+) -> Array:
+    """`pad_rows` of the concrete `array[which]`, without making that copy. None takes all rows."""
+    shape, dtype = (rows, *array.shape[1:]), np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     padded = raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+    count = len(array if which is None else which)
+    stride = -(-_CACHED_ENTRIES // max(math.prod(shape[1:]), 1))
     with np.errstate(over="ignore"):  # Solvers report the overflow.
-        if origin is None:
-            padded[: len(array)] = array
-        else:
-            np.subtract(array, origin, out=padded[: len(array)], casting="same_kind")
-    padded[len(array) :] = 0
+        for start in range(0, count, stride):
+            part = slice(start, min(start + stride, count))
+            values = array[part] if which is None else array[which[part]]
+            padded[part] = values if origin is None else values - origin
+    padded[count:] = 0
     return padded
 
 
@@ -88,3 +98,17 @@ def as_leaf(array: Array) -> Array:
     if is_traced(array):
         return array
     return np.asarray(array) if array.dtype.itemsize == 8 else jax.device_put(array)
+
+
+def on_host(array: Array) -> Array:
+    """`array` in NumPy, where slicing and arithmetic compile nothing, unless it is traced."""
+    return array if is_traced(array) else np.asarray(array)
+
+
+def map_tiles(function: Any, X: Array, rows: int) -> Array:
+    """Stack `function(position, tile)` over tiles of `rows` rows of `X`."""
+    if rows == len(X):
+        return function(0, X)
+    tiles = pad_rows(X, round_up(len(X), rows)).reshape(-1, rows, X.shape[1])
+    results = jax.lax.map(lambda each: function(*each), (rows * jnp.arange(len(tiles)), tiles))
+    return results.reshape(-1, *results.shape[2:])[: len(X)]

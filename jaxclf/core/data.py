@@ -8,7 +8,7 @@ import numpy as np
 from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.labels import Classes, encode
 from jaxclf.core.pytree import pytree, static
-from jaxclf.core.sparse import as_sparse, is_sparse
+from jaxclf.core.sparse import as_sparse, dense, is_sparse
 
 _CENTRE_SAMPLE = 1024
 
@@ -30,13 +30,25 @@ class Data:
     valid: Any
     classes: Classes | None = static(None)
 
+    def requiring(self, valid: Any) -> "Data":
+        """The same rows, valid only if `valid` holds too."""
+        return Data(self.X, self.y, self.weight, self.valid & valid, self.classes)
+
+    def class_weights(self) -> Array:
+        """(k,) the total weight of each class."""
+        count = len(self.classes or ())
+        if is_traced(self.y, self.weight):
+            return jnp.bincount(jnp.asarray(self.y), jnp.asarray(self.weight), length=count)
+        return np.bincount(self.y, self.weight, count)
+
     def centre(self) -> Array:
         """A point amid the weighted rows, in float64, to subtract before a cast to float32."""
         if is_traced(self.X):
             counts = jnp.asarray(self.weight > 0, self.X.dtype)[:, None]
-            return (self.X * counts).sum(0) / counts.sum()
-        rows = np.arange(len(self.X)) if is_traced(self.weight) else np.flatnonzero(self.weight)
-        return self.X[rows[:: -(-len(rows) // _CENTRE_SAMPLE)]].mean(0, dtype=np.float64)
+            return (dense(self.X) * counts).sum(0) / counts.sum()
+        rows = np.flatnonzero(np.ones(len(self.weight)) if is_traced(self.weight) else self.weight)
+        sample = self.X[rows[:: -(-len(rows) // _CENTRE_SAMPLE)]]
+        return sample.astype(np.float64).mean(0)
 
 
 def labelled(X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Data:

@@ -92,13 +92,18 @@ def first_status(*cases: tuple[Any, Status]) -> jax.Array:
     return status
 
 
+def flag_invalid(info: Info, valid: Any) -> Info:
+    """`info` with the status `INVALID_INPUT` unless `valid`."""
+    status = namespace(info.status, valid).where(valid, info.status, np.int32(Status.INVALID_INPUT))
+    return Info(status, info.steps, info.residual, info.objective, info.history)
+
+
 def conclude(info: Info, valid: Any = True) -> Info:
     """End a fit. A concrete one raises or warns on trouble; a traced one only sets its status."""
-    status = namespace(info.status, valid).where(valid, info.status, np.int32(Status.INVALID_INPUT))
-    info = Info(status, info.steps, info.residual, info.objective, info.history)
-    if is_traced(status):
+    info = flag_invalid(info, valid)
+    if is_traced(info.status):
         return info
-    worst = Status(int(np.max(status)))
+    worst = Status(int(np.max(info.status)))
     if worst >= Status.OVERFLOW:
         raise FitError(f"The fit {worst.message}.")
     if worst != Status.CONVERGED:

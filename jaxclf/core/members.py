@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxclf.core.arrays import Array, namespace
+from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.data import Data
 from jaxclf.core.info import Info
 
@@ -33,8 +33,39 @@ class Members(NamedTuple):
             )
         return cls(np.array([1]), None)
 
+    @classmethod
+    def pairs(cls, count: int) -> "Members":
+        """The pairs (0, 1), (0, 2), ..., (1, 2), ... of `count` classes; the second is positive."""
+        negative, positive = np.triu_indices(count, 1)
+        return cls(positive, negative)
+
+    def rows(self, data: Data) -> list[np.ndarray]:
+        """The rows that each member needs: all of them if the labels are traced."""
+        if self.negative is None or is_traced(data.y):
+            return [np.arange(len(data.y))] * len(self.positive)
+        by_class = [np.flatnonzero(data.y == code) for code in range(len(data.classes or ()))]
+        return [
+            np.concatenate([by_class[negative], by_class[positive]])
+            for positive, negative in zip(self.positive, self.negative, strict=True)
+        ]
+
+    def sign(self, member: Array, codes: Array) -> Array:
+        """(n,) +1, -1 or 0 for each row in one member."""
+        xp = namespace(member, codes)
+        one = (None if side is None else xp.asarray(side)[member][None] for side in self)
+        return Members(*one).signs(codes)[:, 0]  # type: ignore[arg-type]
+
     def signs(self, codes: Array) -> Array:
         """(n, m) int8: +1 or -1 for each row in each member, and 0 where it takes no part."""
         against = True if self.negative is None else codes[:, None] == self.negative
         negative = -np.int8(1) * against
-        return namespace(codes).where(codes[:, None] == self.positive, np.int8(1), negative)
+        return namespace(codes, self).where(codes[:, None] == self.positive, np.int8(1), negative)
+
+
+def stack_rows(rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Members' row numbers padded to one (m, size) array, and which of its entries are real."""
+    lengths = np.array([len(each) for each in rows])
+    real = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+    stacked = np.zeros(real.shape, np.int32)
+    stacked[real] = np.concatenate(rows)
+    return stacked, real

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_staged, matmul, pad_rows, precision, round_up
+from jaxclf.core.arrays import Array, is_staged, map_tiles, matmul, precision
 from jaxclf.core.data import features
 from jaxclf.core.sparse import dense
 from jaxclf.kernels.base import Kernel
@@ -41,7 +41,7 @@ def _gram(kernel: Kernel, X: Array, Z: Array) -> Array:
     origin = jax.lax.stop_gradient(Z.mean(0)) if kernel.stationary else 0
     X, Z = X - origin, Z - origin
     rows = min(len(X), max(_TILE_ENTRIES // max(len(Z), 1), 1))
-    return _map_tiles(lambda _, tile: kernel.matrix(tile, Z), X, rows) if rows else X @ Z.T
+    return map_tiles(lambda _, tile: kernel.matrix(tile, Z), X, rows) if rows else X @ Z.T
 
 
 def is_mercer(kernel: Kernel, X: Any, *, tol: float = 1e-6) -> Any:
@@ -93,13 +93,4 @@ def kernel_matmul(
         return jax.lax.scan(add, zeros, np.arange(0, len(Z), columns, np.int32))[0]
 
     zeros = jnp.zeros((rows, *V.shape[1:]), V.dtype)
-    return _map_tiles(row_of_tiles, X, rows)
-
-
-def _map_tiles(function: Any, X: Array, rows: int) -> Array:
-    """Stack `function(position, tile)` over tiles of `rows` rows of `X`."""
-    if rows == len(X):
-        return function(0, X)
-    tiles = pad_rows(X, round_up(len(X), rows)).reshape(-1, rows, X.shape[1])
-    results = jax.lax.map(lambda each: function(*each), (rows * jnp.arange(len(tiles)), tiles))
-    return results.reshape(-1, *results.shape[2:])[: len(X)]
+    return map_tiles(row_of_tiles, X, rows)

@@ -25,8 +25,12 @@ class _WithGamma(Kernel):
     gamma: Array
 
     def __post_init__(self) -> None:
-        if isinstance(self.gamma, list | tuple):
-            object.__setattr__(self, "gamma", as_real("gamma", self.gamma))
+        # Whole numbers become floats, or `gamma=1` and `gamma=1.0` would compile separately.
+        for name in {"gamma", "coef0"} & vars(self).keys():
+            value = getattr(self, name)
+            if isinstance(value, numbers.Integral | list | tuple | str):
+                number = as_real(name, value)
+                object.__setattr__(self, name, number if number.ndim else float(number))
 
     def check(self, width: int) -> Any:
         gamma = as_real("gamma", self.gamma)
@@ -108,6 +112,16 @@ class Precomputed(Kernel):
     def matrix(self, X: Array, Z: Array) -> Array:
         """The columns of `X` that the (m, 1) positions `Z` name."""
         return X[:, Z[:, 0].astype(jnp.int32)]
+
+
+@pytree
+class Lookup(Kernel):
+    """A `Precomputed` matrix as a kernel whose points are (n, 1) row numbers."""
+
+    values: Array
+
+    def matrix(self, X: Array, Z: Array) -> Array:
+        return self.values[X.astype(jnp.int32), Z.T.astype(jnp.int32)]
 
 
 @pytree

@@ -1,0 +1,251 @@
+"""Classifiers for many classes, made of any binary fit."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import (
+    Array,
+    as_leaf,
+    is_staged,
+    is_traced,
+    map_tiles,
+    namespace,
+    precision,
+    working_dtype,
+)
+from jaxclf.core.data import Data, labelled
+from jaxclf.core.info import Info, Status, conclude
+from jaxclf.core.labels import Classes
+from jaxclf.core.members import MEMBER_FITS, Fit, Members, stack_rows
+from jaxclf.core.model import Model
+from jaxclf.core.pytree import pytree, static
+from jaxclf.core.sparse import dense, is_sparse
+
+__all__ = ["OneVsOne", "OneVsRest", "Stack", "one_vs_one", "one_vs_rest"]
+
+_ABSENT_SCORE = -1e30
+_PAIR_SCORES_AT_ONCE = 2**23
+
+
+def one_vs_rest(fit: Fit) -> Fit:
+    """A fit that trains the binary `fit` for each class against all others, and takes the argmax.
+
+    `fit(X, y, *, sample_weight, classes, ...)` must be traceable; other keywords are passed on.
+
+    >>> import jaxclf as jc
+    >>> model, info = one_vs_rest(jc.svm.fit)([[0.0], [1.0], [2.0]], ["a", "b", "c"], C=10.0)
+    >>> jc.predict(model, [[1.9]]).tolist(), info.converged.tolist()
+    (['c'], [True, True, True])
+    """
+    return functools.partial(_fit_ensemble, OneVsRest, fit)
+
+
+def one_vs_one(fit: Fit) -> Fit:
+    """A fit that trains the binary `fit` for each pair of classes, and lets the pairs vote.
+
+    A class scores its votes plus its summed confidence, squeezed into (-1/3, 1/3) to break ties.
+    """
+    return functools.partial(_fit_ensemble, OneVsOne, fit)
+
+
+@pytree
+class _Ensemble(Model):
+    """`members.scores` has a column for each member. `present` is 0 for a class with no weight."""
+
+    members: Model
+    present: Array
+    classes: Classes = static()
+
+    @staticmethod
+    def plan(count: int) -> Members:
+        raise NotImplementedError
+
+    def combine(self, scores: Array) -> Array:
+        """(n, k) class scores from the members' (n, m) scores."""
+        raise NotImplementedError
+
+    @property
+    def n_features(self) -> int | None:
+        return self.members.n_features
+
+    @property
+    def takes_sparse(self) -> bool:  # type: ignore[override]
+        return self.members.takes_sparse
+
+    def scores(self, X: Array) -> Array:
+        scores = self.members.scores(X)
+        if len(self.classes) == 2:
+            return scores[:, 0]
+        return namespace(scores, self.present).where(
+            self.present > 0, self.combine(scores), _ABSENT_SCORE
+        )
+
+
+@pytree
+class OneVsRest(_Ensemble):
+    """Member c tells `classes[c]` from the rest. Two classes need one member."""
+
+    @staticmethod
+    def plan(count: int) -> Members:
+        return Members(np.arange(count == 2, count), None)
+
+    def combine(self, scores: Array) -> Array:
+        return scores
+
+    def probabilities(self, scores: Array) -> Array:
+        """The members' probabilities, whose log-odds their scores are, normalised to sum to one."""
+        binary = self.members.probabilities(scores.reshape(len(scores), -1)[:, 0])
+        if scores.ndim == 1:
+            return binary
+        # Several members may round to certainty; the best score must still come first.
+        best = scores == scores.max(1, keepdims=True)
+        return jax.nn.softmax(jax.nn.log_sigmoid(scores) + 4 * jnp.finfo(scores.dtype).eps * best)
+
+
+@pytree
+class OneVsOne(_Ensemble):
+    """Members are the pairs (0, 1), (0, 2), ..., (1, 2), ...; a positive score votes for the second."""
+
+    plan = staticmethod(Members.pairs)
+
+    def scores(self, X: Array) -> Array:
+        rows = max(_PAIR_SCORES_AT_ONCE // len(self.classes) ** 2, 1)
+        score = functools.partial(_Ensemble.scores, self)
+        if is_sparse(X) or len(X) <= rows:
+            return score(X)
+        return map_tiles(lambda _, tile: score(tile), X, rows)
+
+    def combine(self, scores: Array) -> Array:
+        count, xp = len(self.classes), namespace(scores, self.present)
+        positive, negative = Members.pairs(count)
+        member = np.zeros((count, count), int)
+        member[positive, negative] = member[negative, positive] = np.arange(len(positive))
+        side = np.sign(np.arange(count)[:, None] - np.arange(count)).astype(np.int8)
+        confidence = scores.T[member] * (side * (self.present > 0))[:, :, None]
+        wins = (confidence > 0) | (
+            (confidence == 0) & ((side < 0) & (self.present > 0))[:, :, None]
+        )
+        total = confidence.sum(1).T
+        return wins.sum(1, dtype=total.dtype).T + total / (3 * (xp.abs(total) + 1))
+
+    def probabilities(self, scores: Array) -> Array:
+        return (
+            self.members.probabilities(scores)
+            if scores.ndim == 1
+            else Model.probabilities(self, scores)
+        )
+
+
+@pytree
+class Stack(Model):
+    """Binary models of one shape, their leaves stacked along a first axis."""
+
+    models: Model
+    width: int = static()
+    classes = None
+
+    @property
+    def n_features(self) -> int:
+        return self.width
+
+    def scores(self, X: Array) -> Array:
+        return jax.lax.map(lambda model: model.scores(X), self.models).T
+
+    def probabilities(self, scores: Array) -> Array:
+        return jax.tree.map(lambda leaf: leaf[0], self.models).probabilities(scores)
+
+
+def _fit_ensemble(
+    kind: type[_Ensemble],
+    fit: Fit,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    classes: Any = None,
+    **options: Any,
+) -> tuple[Model, Info]:
+    data = labelled(X, y, sample_weight, classes)
+    assert data.classes is not None
+    while isinstance(fit, functools.partial) and not fit.args:
+        fit, options = fit.func, fit.keywords | options
+    if isinstance(options.get("init"), _Ensemble):
+        options["init"] = options["init"].members
+    fit_members = MEMBER_FITS.get(fit, functools.partial(_fit_each, fit))
+    members, info = fit_members(data, kind.plan(len(data.classes)), **options)
+    present = (data.class_weights() > 0).astype(np.float32)
+    return kind(members, present, data.classes), conclude(info, data.valid)
+
+
+def _fit_each(
+    fit: Fit, data: Data, members: Members, *, init: Stack | None = None, **options: Any
+) -> tuple[Stack, Info]:
+    """Train the members by one `lax.map` of `fit`; concrete input gets float64 if it needs it."""
+    rows = None if members.negative is None or is_traced(data.y) else stack_rows(members.rows(data))
+    leaves, structure = jax.tree.flatten(options)
+    traced = [
+        leaf if isinstance(leaf, float | np.ndarray | np.floating | jax.Array) else None
+        for leaf in leaves
+    ]
+    fixed = tuple(
+        leaf if value is None else None for leaf, value in zip(leaves, traced, strict=True)
+    )
+    X = dense(data.X)
+    rest = data.y, data.weight, members, rows, init and init.models
+    if is_staged(data, traced, init):
+        models, info = _map_members(fit, structure, fixed, traced, X, *rest)
+        return Stack(models, X.shape[1]), info
+
+    far_from_zero = (abs(data.centre()) > 100 * np.ptp(X, axis=0)).any()
+    for dtype in np.float64 if far_from_zero else working_dtype(X), np.float64:
+        with precision(dtype):
+            models, info = jax.device_get(
+                _map_members(fit, structure, fixed, traced, X.astype(dtype), *rest)
+            )
+        if (
+            dtype == np.float64
+            or not np.isin(info.status, (Status.IMPRECISE, Status.OVERFLOW)).any()
+        ):
+            break
+    if (info.status == Status.INVALID_INPUT).any():
+        # With the options concrete, the fit itself names the bad one.
+        jax.eval_shape(
+            lambda X: _map_members.__wrapped__(
+                fit, structure, leaves, [None] * len(leaves), X, *rest
+            ),
+            X,
+        )
+    return Stack(jax.tree.map(as_leaf, models), X.shape[1]), info
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _map_members(
+    fit: Fit,
+    structure: Any,
+    fixed: Any,
+    traced: Any,
+    X: Array,
+    y: Array,
+    weight: Array,
+    members: Members,
+    rows: Any,
+    init: Any,
+) -> tuple[Model, Info]:
+    options = structure.unflatten(b if a is None else a for a, b in zip(traced, fixed, strict=True))
+
+    def fit_member(each: tuple[Array, Any, Any]) -> tuple[Model, Info]:
+        member, own, start = each
+        chosen, real = (slice(None), 1) if own is None else own
+        sign = members.sign(member, jnp.asarray(y)[chosen])
+        share = jnp.asarray(weight, X.dtype)[chosen] * real * (sign != 0)
+        # A pair of two absent classes never votes, but its fit must not fail.
+        share = jnp.where(share.any(), share, 1)
+        warm = {} if start is None else {"init": start}
+        labels = jnp.where(sign > 0, 1, -1)
+        return fit(X[chosen], labels, sample_weight=share, classes=(-1, 1), **warm, **options)
+
+    return jax.lax.map(fit_member, (jnp.arange(len(members.positive)), rows, init))

@@ -1,0 +1,85 @@
+"""Array operations for inner loops, in the forms that XLA compiles to the fewest, fastest kernels."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array
+
+
+def take(array: Array, rows: Array) -> Array:
+    """`array[rows]` for rows that are known to be in range."""
+    return jnp.asarray(array).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def put(array: Array, rows: Array, values: Array) -> Array:
+    """`array` with `values` at `rows`, which are known to be in range."""
+    return array.at[rows].set(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def at(array: Array, position: Array) -> Array:
+    return jax.lax.dynamic_index_in_dim(array, position, 0, False, allow_negative_indices=False)
+
+
+def overwrite(array: Array, start: Array, values: Array) -> Array:
+    return jax.lax.dynamic_update_slice_in_dim(
+        array, values, start, 0, allow_negative_indices=False
+    )
+
+
+def chunks_in(count: Array, size: int) -> Array:
+    """How many chunks of `size` cover `count` items."""
+    return jax.lax.div(count + (size - 1), jnp.asarray(size, count.dtype))
+
+
+def largest_first(values: Array, count: int) -> Array:
+    return jax.lax.top_k(values.astype(jnp.float32), count)[1]
+
+
+def totals(*arrays: Array) -> tuple[Array, ...]:
+    """The sum of each of several vectors, in one pass; booleans are counted."""
+    arrays = tuple(a.astype(jnp.int32) if a.dtype == bool else a for a in arrays)
+    zeros = tuple(np.zeros((), a.dtype) for a in arrays)
+    return jax.lax.reduce(arrays, zeros, lambda a, b: tuple(map(jax.lax.add, a, b)), [0])
+
+
+def maxima(*arrays: Array) -> tuple[Array, ...]:
+    """The maximum of each of several vectors, in one pass."""
+    # A reduction over integers vectorises; one over floats does not, for the sake of NaN.
+    keys = tuple(_ordered_bits(a) if a.dtype.kind == "f" else a for a in arrays)
+    lowest = tuple(np.array(np.iinfo(k.dtype).min, k.dtype) for k in keys)
+    found = jax.lax.reduce(keys, lowest, lambda a, b: tuple(map(jax.lax.max, a, b)), [0])
+    return tuple(
+        jax.lax.bitcast_convert_type(_flip(key), a.dtype) if a.dtype.kind == "f" else key
+        for key, a in zip(found, arrays, strict=True)
+    )
+
+
+def tagged(values: Array) -> Array:
+    """Integers ordered nearly as `values` are, with each one's position in its low bits."""
+    keys = _ordered_bits(values)
+    return keys & ~_position_mask(len(values)) | jnp.arange(len(values), dtype=keys.dtype)
+
+
+def position(tag: Array, size: int) -> Array:
+    """The position in one of the `tagged` values of a vector of `size`."""
+    return (tag & _position_mask(size)).astype(jnp.int32)
+
+
+def scramble(size: int) -> Array:
+    """Numbers in [0, 1) whose order is well mixed: the multiples of the golden ratio."""
+    bits = jnp.arange(size, dtype=jnp.uint32) * np.uint32(2654435769) >> 9
+    return bits.astype(jnp.float32) / 2**23
+
+
+def _position_mask(size: int) -> int:
+    return (1 << (size - 1).bit_length()) - 1
+
+
+def _ordered_bits(values: Array) -> Array:
+    integer = jnp.int64 if values.dtype == jnp.float64 else jnp.int32
+    return _flip(jax.lax.bitcast_convert_type(values, integer))
+
+
+def _flip(bits: Array) -> Array:
+    return bits ^ ((bits >> (8 * bits.dtype.itemsize - 1)) & np.iinfo(bits.dtype).max)

@@ -1,0 +1,185 @@
+"""Implicit derivatives of the box QP.
+
+Near a solution, variables at a bound follow that bound, and the free ones solve a linear system
+in their block of K. Rows are sorted (free, then bounded, then zero) so that only tiles with free
+rows and non-zero columns are ever computed.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxclf.core.arrays import Array, matmul
+from jaxclf.core.pytree import pytree
+from jaxclf.kernels.base import Kernel
+from jaxclf.kernels.products import kernel_matmul, weighted_sum
+from jaxclf.solvers.box import Box
+from jaxclf.solvers.implicit import conjugate_gradients, differentiable
+
+# The free block is factorised at the first of these sizes that holds it; past the last, it is
+# solved without being formed.
+_BLOCK_SIZES = (256, 768, 1536, 2560, 4096, 6144)
+_REFINEMENTS = 6
+
+
+@pytree
+class _Face:
+    """The program on the face of the box where the solution lies, its rows sorted."""
+
+    kernel: Kernel
+    points: Array
+    target: Array
+    pinned: Array
+    sums: Array
+    groups: Array  # (groups, n) indicators
+    free: Array
+    used: Array  # how many rows are free or at a bound that can move
+
+
+def with_derivatives(
+    kernel: Kernel, points: Array, box: Box, beta: Array, residuals: Array
+) -> tuple[Array, Array, Array]:
+    """The solution, its (groups,) bias and its objective, differentiable in kernel, points and box."""
+    fixed = jax.lax.stop_gradient(box)
+    bias, free = fixed.bias(beta, residuals), fixed.is_free(beta)
+    # A row of weight zero sits on both bounds; it follows the one that it presses against.
+    pressure = residuals - fixed.spread(bias)
+    slack = 0 if fixed.epsilon is None else fixed.epsilon
+    high = (beta == fixed.upper) & ((beta != 0) | (pressure > slack))
+    low = (beta == fixed.lower) & ((beta != 0) | (pressure < -slack))
+    pinned = jnp.where(high, box.upper, jnp.where(low, box.lower, 0))
+    target = box.target if box.epsilon is None else box.target - box.epsilon * jnp.sign(beta)
+    groups = jnp.stack(box.by_group(jnp.ones_like(beta), 0))
+    sums = jnp.zeros_like(bias) if box.sums is None else box.sums
+
+    used = free | (beta != 0) | ((high | low) & (fixed.lower == fixed.upper))
+    order = jnp.argsort(2 - free.astype(jnp.int32) - used)
+    face = _Face(
+        kernel,
+        points[order],
+        target[order],
+        pinned[order],
+        sums,
+        groups[:, order],
+        free[order],
+        used.sum(),
+    )
+    solution = (jnp.where(free, beta, 0)[order], bias)
+    moving, implied = differentiable(_conditions, solution, face, _solve_linear)
+    result = jnp.where(free, jnp.zeros_like(beta).at[order].set(moving), pinned)
+
+    # Without a free variable, the bias is midway between the two rows that bound it.
+    rise, fall = fixed.slopes(beta, residuals)
+    ends = jnp.stack(fixed.by_group(rise, -jnp.inf) + fixed.by_group(-fall, -jnp.inf)).argmax(1)
+    at_ends = target[ends] - weighted_sum(kernel.matrix(points[ends], points), result)
+    middle = at_ends.reshape(2, -1).mean(0)
+    middle = bias + (middle - jax.lax.stop_gradient(middle))
+    objective = _objective(fixed.objective(beta, residuals), face, result[order])
+    return result, jnp.where((groups * free).any(1), implied, middle), objective
+
+
+@jax.custom_jvp
+def _objective(value: Array, face: _Face, beta: Array) -> Array:
+    """`value`, with the derivative of the formula, which is evaluated only if that is asked for."""
+    return value
+
+
+@_objective.defjvp
+def _objective_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def formula(face: _Face, beta: Array) -> Array:
+        counts = face.used, face.used
+        scores = kernel_matmul(face.kernel, face.points, face.points, beta, counts=counts)
+        return (beta * (scores / 2 - face.target)).sum()
+
+    return _objective(*primals), jax.jvp(formula, primals[1:], tangents[1:])[1]
+
+
+def _conditions(solution: tuple[Array, Array], face: _Face) -> tuple[Array, Array]:
+    moving, bias = solution
+    beta = jnp.where(face.free, moving, face.pinned)
+    counts = face.free.sum(), face.used
+    scores = kernel_matmul(face.kernel, face.points, face.points, beta, counts=counts)
+    stationarity = jnp.where(face.free, scores + matmul(bias, face.groups) - face.target, moving)
+    balance = matmul(face.groups, beta) - face.sums
+    return stationarity, jnp.where((face.groups * face.free).any(1), balance, bias)
+
+
+def _solve_linear(solution: Any, face: _Face, matvec: Any, right: Any) -> tuple[Array, Array]:
+    return _solve_saddle(face, *right)
+
+
+@jax.custom_batching.sequential_vmap
+def _solve_saddle(face: _Face, top: Array, bottom: Array) -> tuple[Array, Array]:
+    """Solve K u + Aᵀb = top and A u = bottom on the free rows, where A holds their groups."""
+    n, count = len(top), face.free.sum()
+    sizes = sorted({min(size, n) for size in _BLOCK_SIZES})
+    methods = [functools.partial(_by_cholesky, size) for size in sizes]
+    methods += [_by_conjugate_gradients] * (n > sizes[-1])
+    moving, bias = jax.lax.switch((count > jnp.array(sizes)).sum(), methods, face, top, bottom)
+    return jnp.where(face.free, moving, top), jnp.where(
+        (face.groups * face.free).any(1), bias, bottom
+    )
+
+
+def _by_cholesky(size: int, face: _Face, top: Array, bottom: Array) -> tuple[Array, Array]:
+    points, free, groups = face.points[:size], face.free[:size], face.groups[:, :size]
+    K = jnp.where(free[:, None] & free, face.kernel.matrix(points, points), 0)
+    members = groups * free
+    centred = _project(members, _project(members, K).T)
+    scale = abs(K).max() + jnp.finfo(K.dtype).tiny
+
+    def factorise(ridge: Array) -> tuple[Array, Array]:
+        shifted = centred + jnp.diag(jnp.where(free, ridge, 1))
+        return ridge, jax.lax.linalg.cholesky(shifted, symmetrize_input=False)
+
+    # Duplicate rows and low-rank kernels make the block singular. A ridge at the level of its
+    # rounding lets it be factorised, and refinement then removes the ridge's bias.
+    least = jnp.finfo(K.dtype).eps * scale * jnp.sqrt(free.sum(dtype=K.dtype) + 1) / 4
+    _, factor = jax.lax.while_loop(
+        lambda tried: jnp.isnan(tried[1][-1, -1]) & (tried[0] < size * scale),
+        lambda tried: factorise(16 * tried[0]),
+        (least, jnp.full_like(K, jnp.nan)),
+    )
+
+    def solve(operator: Any, right: Array) -> Array:
+        def refine(_: Array, guess: Array) -> Array:
+            change = jax.scipy.linalg.cho_solve((factor, True), right - operator(guess))
+            return guess + _project(members, change)
+
+        return jax.lax.fori_loop(0, _REFINEMENTS, refine, jnp.zeros_like(right))
+
+    moving, bias = _eliminate(
+        functools.partial(matmul, K), solve, members, top[:size] * free, bottom
+    )
+    return jnp.pad(moving, (0, len(top) - size)), bias
+
+
+def _by_conjugate_gradients(face: _Face, top: Array, bottom: Array) -> tuple[Array, Array]:
+    def multiply(vector: Array) -> Array:
+        counts = face.free.sum(), face.free.sum()
+        return face.free * kernel_matmul(
+            face.kernel, face.points, face.points, vector, counts=counts
+        )
+
+    def solve(operator: Any, right: Array) -> Array:
+        return conjugate_gradients(None, None, operator, right)
+
+    return _eliminate(multiply, solve, face.groups * face.free, top * face.free, bottom)
+
+
+def _eliminate(
+    multiply: Any, solve: Any, members: Array, top: Array, bottom: Array
+) -> tuple[Array, Array]:
+    """Meet the sums first; what is left is semi-definite on the directions that keep them."""
+    counts = jnp.maximum(members.sum(1), 1)
+    moving = matmul(bottom / counts, members)
+    right = _project(members, top - multiply(moving))
+    moving += solve(lambda vector: _project(members, multiply(vector)), right)
+    return moving, matmul(members, top - multiply(moving)) / counts
+
+
+def _project(members: Array, array: Array) -> Array:
+    """Remove each group's mean along the last axis."""
+    return array - matmul(matmul(array, members.T) / jnp.maximum(members.sum(1), 1), members)

@@ -1,0 +1,66 @@
+"""From a formulation's dual problem to a model: what all kernel SVM fits share."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclf.core.arrays import as_leaf, is_staged, on_host
+from jaxclf.core.data import Data, positive
+from jaxclf.core.info import Info, flag_invalid
+from jaxclf.core.members import Members
+from jaxclf.kernels import RBF, Kernel, Precomputed, scale_gamma
+from jaxclf.svm import concrete, traced
+from jaxclf.svm.job import Formulation, Job
+from jaxclf.svm.model import KernelModel
+
+
+def fit_dual(
+    data: Data,
+    members: Members | None,
+    formulation: Formulation,
+    *,
+    kernel: Kernel | None = None,
+    tol: Any = 1e-3,
+    max_steps: int | None = None,
+    cache_mb: float = 1024,
+    init: KernelModel | None = None,
+    progress: bool = False,
+) -> tuple[KernelModel, Info]:
+    """Solve each member's dual. The model has a score column, and the info an entry, for each."""
+    kernel, valid = resolve_kernel(kernel, data)
+    valid &= positive("tol", tol) & positive("cache_mb", cache_mb)
+    if max_steps is None:
+        max_steps = max(20_000_000, 1000 * data.X.shape[0])
+    valid &= positive("max_steps", max_steps)
+    if init is not None and not isinstance(init, KernelModel):
+        raise TypeError(f"init must be a kernel SVM's model, not a {type(init).__name__}.")
+    job = Job(
+        data, members, formulation, kernel, tol, min(max_steps, 2**31 - 2**16), cache_mb, init
+    )
+    if is_staged(data, formulation, kernel, tol, init):
+        model, info = traced.fit(job)
+        return model, flag_invalid(info, valid)
+    return concrete.fit(job, progress)
+
+
+def resolve_kernel(kernel: Kernel | None, data: Data) -> tuple[Kernel, Any]:
+    """The kernel to use, as the model's own copy, and whether it and the data are valid."""
+    rows, width = data.X.shape
+    if kernel is None:
+        kernel = RBF(scale_gamma(data))
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"kernel must be one of jc.kernels, such as RBF(0.1), not {kernel!r}.")
+    if isinstance(kernel, Precomputed) and rows != width:
+        raise ValueError(f"X must be square for a precomputed kernel, but is {rows} x {width}.")
+    own = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, kernel)
+    return own, data.valid & kernel.check(width)
+
+
+def single(model: KernelModel, info: Info) -> tuple[KernelModel, Info]:
+    """The only member of a fit, without the member axis."""
+    coef, bias = (
+        as_leaf(array.reshape(array.shape[:-1])) for array in map(on_host, (model.coef, model.bias))
+    )
+    return replace(model, coef=coef, bias=bias), jax.tree.map(lambda leaf: leaf[0], info)

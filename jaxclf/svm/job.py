@@ -1,0 +1,94 @@
+"""A kernel SVM fit's checked arguments, and the quadratic programs that they describe."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxclf.core.arrays import Array, as_leaf, is_traced, namespace, on_host, pad_rows
+from jaxclf.core.data import Data
+from jaxclf.core.members import Members
+from jaxclf.core.sparse import dense
+from jaxclf.kernels.base import Kernel
+from jaxclf.kernels.standard import Linear, Lookup, Precomputed
+from jaxclf.solvers.box import Box
+from jaxclf.svm.model import KernelModel
+
+
+class Formulation:
+    """One kind of SVM. A subclass is a `@pytree` of its parameters."""
+
+    #: Whether Σβ = 0, which lets the bias absorb a shift of the data under the linear kernel.
+    balanced = True
+
+    def box(self, y: Array, weight: Array) -> Box:
+        """The dual for (n,) signs or targets `y`."""
+        raise NotImplementedError
+
+    def scale_and_bias(self, biases: Array) -> tuple[Array, Array]:
+        """From the (groups,) biases of the dual: what β is divided by, and the model's bias."""
+        return 1, biases[0]
+
+
+class Job(NamedTuple):
+    data: Data
+    members: Members | None
+    formulation: Formulation
+    kernel: Kernel
+    tol: Any
+    max_steps: int
+    cache_mb: float
+    init: KernelModel | None
+
+    def rows(self) -> list[np.ndarray]:
+        """Each member's rows."""
+        return self.members.rows(self.data) if self.members else [np.arange(self.data.X.shape[0])]
+
+    def origin(self) -> Array | None:
+        """The point to centre on, if centring leaves the solution as it is."""
+        linear = isinstance(self.kernel, Linear) and self.formulation.balanced
+        if not (self.kernel.stationary or linear):
+            return None
+        centre = self.data.centre()
+        return jax.lax.stop_gradient(centre) if is_traced(centre) else centre
+
+    def points(self) -> Array:
+        """The rows as the kernel of `solver_kernel` takes them."""
+        if isinstance(self.kernel, Precomputed):
+            return np.arange(self.data.X.shape[0], dtype=np.float32)[:, None]
+        return dense(self.data.X)
+
+    def solver_kernel(self, dtype: Any) -> Kernel:
+        if isinstance(self.kernel, Precomputed):
+            return Lookup(as_leaf(pad_rows(dense(self.data.X), self.data.X.shape[0], dtype)))
+        return cast(self.kernel, dtype)
+
+    def box(self, member: Array, y: Array, weight: Array, dtype: Any) -> Box:
+        """One member's dual, from its rows' labels or targets and their weights."""
+        if self.members:
+            y = self.members.sign(member, y)
+            weight = weight * (y != 0)
+        return cast(self.formulation.box(y, weight), dtype)
+
+    def warm_start(self, count: int) -> tuple[Array, Array] | None:
+        """The rows and (s, members) coefficients of `init`; padding has coefficient zero."""
+        if self.init is None:
+            return None
+        rows, columns = on_host(self.init.rows), on_host(self.init.columns())
+        columns = columns.reshape(len(rows), -1)
+        if columns.shape[1] != count:
+            raise ValueError(f"init has {columns.shape[1]} scores, but this fit has {count}.")
+        # Rows that the data no longer have are dropped; any start gives the same optimum.
+        inside = (rows >= 0) & (rows < self.data.X.shape[0])
+        return rows * inside, columns * inside[:, None]
+
+
+def cast(tree: Any, dtype: Any) -> Any:
+    """`tree` with its floating-point leaves as arrays of `dtype`."""
+
+    def convert(leaf: Any) -> Array:
+        array = namespace(leaf).asarray(leaf)
+        return array.astype(dtype) if array.dtype.kind == "f" else array
+
+    with np.errstate(over="ignore"):
+        return jax.tree.map(convert, tree)

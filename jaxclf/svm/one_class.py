@@ -1,0 +1,49 @@
+"""The one-class SVM (Schölkopf, Platt, Shawe-Taylor, Smola and Williamson, 2001)."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxclf.core.arrays import Array
+from jaxclf.core.data import positive, require, unlabelled
+from jaxclf.core.info import Info, conclude
+from jaxclf.core.labels import Classes
+from jaxclf.core.pytree import pytree
+from jaxclf.kernels import Kernel
+from jaxclf.solvers.box import Box
+from jaxclf.svm.dual import fit_dual, single
+from jaxclf.svm.job import Formulation
+from jaxclf.svm.model import KernelModel
+
+
+def fit_one_class(
+    X: Any,
+    y: Any = None,
+    *,
+    kernel: Kernel | None = None,
+    nu: Any = 0.5,
+    tol: Any = 1e-3,
+    sample_weight: Any = None,
+    **options: Any,
+) -> tuple[KernelModel, Info]:
+    """Fit a region that leaves out at most a share `nu` of the rows; it predicts 1 inside, else -1.
+
+    Minimises ½ αᵀKα with 0 ≤ αᵢ ≤ weightᵢ and Σα = nu·Σweight. `y` is not used. The other arguments
+    are those of `jc.svm.fit`.
+    """
+    valid = positive("nu", nu) & require(nu <= 1, f"nu={nu} is infeasible: it must be in (0, 1].")
+    data = replace(
+        unlabelled(X, sample_weight).requiring(valid), classes=Classes(np.array([-1, 1]))
+    )
+    model, info = single(*fit_dual(data, None, _Region(nu), kernel=kernel, tol=tol, **options))
+    return model, conclude(info)
+
+
+@pytree
+class _Region(Formulation):
+    nu: Array
+    balanced = False
+
+    def box(self, y: Array, weight: Array) -> Box:
+        return Box(0 * weight, 0 * weight, weight, sums=(self.nu * weight.sum())[None])

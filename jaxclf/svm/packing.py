@@ -1,0 +1,52 @@
+"""Laying support vectors out in a model."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxclf.core.arrays import Array, as_leaf, bucket, gather_rows, round_up
+from jaxclf.svm.job import Job
+from jaxclf.svm.model import KernelModel, PairwiseKernelModel
+
+
+def pack(
+    job: Job, points: Array, origin: Array | None, entries: tuple[Array, ...], bias: Array
+) -> KernelModel:
+    """The model whose non-zero coefficients are `entries`: arrays of row, member and value."""
+    row, column, value = entries
+    data, columns = job.data, len(bias)
+    support = np.flatnonzero(np.bincount(row, minlength=len(points)))
+    # In a mixed order the terms of a score cancel as they come, which keeps partial sums small.
+    support = np.random.default_rng(0).permutation(support)
+    extra: dict[str, Any] = {}
+    if job.members is None or job.members.negative is None:
+        rows = np.pad(support, (0, bucket(len(support)) - len(support)), constant_values=-1)
+    else:
+        columns = len(data.classes or ())
+        column = (job.members.positive + job.members.negative)[column] - data.y[row]
+        rows, extra["owner"] = _tiles_by_class(support, data.y[support], columns)
+
+    place = np.zeros(len(points) + 1, int)
+    place[rows] = np.arange(len(rows))
+    coef = np.zeros((len(rows), columns), bias.dtype)
+    with np.errstate(over="ignore"):
+        coef[place[row], column] = value
+    # Padding repeats a real row, so its kernel values are as finite as the others.
+    filled = np.where(rows < 0, rows.max(initial=0), rows)
+    vectors = gather_rows(points, filled, len(rows), bias.dtype, origin)
+    leaves = as_leaf(vectors), as_leaf(coef), bias, origin, rows.astype(np.int32)
+    kind = PairwiseKernelModel if extra else KernelModel
+    return kind(job.kernel, *leaves, data.X.shape[1], data.classes, **extra)
+
+
+def _tiles_by_class(support: Array, codes: Array, count: int) -> tuple[Array, Array]:
+    """Rows in equal tiles of one class each, padded with -1, and each tile's class."""
+    tile = min(bucket(len(support) // (8 * count), 32), 256)
+    by_class = [support[codes == code] for code in range(count)]
+    tiles = [round_up(len(rows), tile) // tile for rows in by_class]
+    tiles[-1] += round_up(max(sum(tiles), 1), max(bucket(sum(tiles), 1) // 8, 4)) - sum(tiles)
+    padded = [
+        np.pad(rows, (0, size * tile - len(rows)), constant_values=-1)
+        for rows, size in zip(by_class, tiles, strict=True)
+    ]
+    return np.concatenate(padded), np.repeat(np.arange(count, dtype=np.int32), tiles)
