@@ -13,7 +13,7 @@ from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree, static
 from jaxclf.solvers.batches import SparseRows, shuffled
 from jaxclf.solvers.closures import assemble
-from jaxclf.solvers.sequential import add, put, sequential, when
+from jaxclf.solvers.sequential import add, put, repeat, sequential, when
 
 __all__ = ["BLOCK", "Linear", "Problem", "State", "init", "step"]
 
@@ -202,7 +202,7 @@ def _rate(problem: Problem, clock: _Clock) -> Array:
 
 
 def _tick(problem: Problem, clock: _Clock, weight: Array) -> _Clock:
-    """Let `weight` rows pass, each with its proximal step w ← shrink(w, rate·l1) / (1 + rate·l2)."""
+    """Let `weight` rows pass, each with a proximal step w ← shrink(w, rate·l1) / (1 + rate·l2)."""
     if problem.penalty is None:
         return clock._replace(time=clock.time + weight)
     l1, l2 = (strength * weight * _rate(problem, clock) for strength in problem.penalty)
@@ -275,7 +275,7 @@ def _errors(problem: Problem, linear: Linear) -> Array:
         guess = _guess(problem.X, row, linear, _Clock(zero, None, None))
         return errors + problem.weight[row] * (guess != problem.target[row])
 
-    return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(problem.n_rows), count, zero)
+    return repeat(problem.n_rows, count, zero)
 
 
 def _end_epoch(problem: Problem, state: State) -> State:
@@ -296,8 +296,9 @@ def _end_epoch(problem: Problem, state: State) -> State:
         (waited >= problem.patience, Status.STALLED),
         (steps >= problem.epochs, Status.MAX_STEPS),
     )
+    learner = state.learner._replace(mistakes=jnp.zeros_like(mistakes))
     return State(
-        state.learner._replace(mistakes=jnp.zeros_like(mistakes)), state.time, jnp.uint32(0), result,
+        learner, state.time, jnp.uint32(0), result,
         jnp.minimum(state.lowest, mistakes), waited, fewest,
         state.history.at[state.steps].set(mistakes), status, steps, mistakes,
     )  # fmt: skip

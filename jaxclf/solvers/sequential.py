@@ -12,7 +12,15 @@ import numpy as np
 from jaxclf.core.arrays import Array, is_staged, is_traced, precision
 from jaxclf.core.fuse import fused
 
-__all__ = ["add", "put", "refuse_derivatives", "sequential", "sequential_precision", "when"]
+__all__ = [
+    "add",
+    "put",
+    "refuse_derivatives",
+    "repeat",
+    "sequential",
+    "sequential_precision",
+    "when",
+]
 
 T = TypeVar("T")
 
@@ -52,6 +60,11 @@ def when(condition: Array, function: Callable[[T], T], value: T) -> T:
     return jax.lax.while_loop(
         lambda c: c[0], lambda c: (False, function(c[1])), (condition, value)
     )[1]
+
+
+def repeat(count: Any, function: Callable[[Array, T], T], value: T) -> T:
+    """`lax.fori_loop` with an unsigned index, which spares each access a test of its sign."""
+    return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(count), function, value)
 
 
 def put(array: Array, index: Any, value: Array) -> jax.Array:

@@ -11,10 +11,11 @@ from jaxclf.core.data import Data, labelled, positive
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.loop import solve
 from jaxclf.core.sparse import dense
-from jaxclf.solvers import splits
 from jaxclf.solvers.sequential import refuse_derivatives, sequential_precision
+from jaxclf.solvers.splits import growth
+from jaxclf.solvers.splits.criteria import Rules
 from jaxclf.solvers.starts import check_choice, check_count
-from jaxclf.tree.columns import sort_columns
+from jaxclf.tree.layout import sort_columns, tabulate
 from jaxclf.tree.model import Tree, split_nodes
 
 __all__ = ["fit"]
@@ -69,50 +70,48 @@ def fit(
     valid &= positive("min_samples_leaf", min_samples_leaf)
     valid &= positive("min_weight_fraction_leaf", min_weight_fraction_leaf, zero=True)
     valid &= positive("min_impurity_decrease", min_impurity_decrease, zero=True)
-    rows = bucket(len(data.y))
-    depth, capacity = rows, 2 * rows
+    rows = widest = depth = bucket(len(data.y))
     if is_traced(max_depth):
         depth, valid = max_depth, valid & positive("max_depth", max_depth)
     elif max_depth is not None:
         check_count("max_depth", max_depth)
-        depth = min(int(max_depth), rows)
-    settings = min_samples_split, min_samples_leaf, min_weight_fraction_leaf, min_impurity_decrease
-    data, settings = refuse_derivatives(_NO_DERIVATIVE, (data, settings))
-
-    columns, lowest = sort_columns(data.X)
+        depth, widest = max_depth, min(rows, 2 ** int(np.clip(max_depth, 12, 31)))
     weight = data.weight / data.weight.max()  # Equal weights become exactly 1.
-    scaled = (1, 1, weight.sum(), weight.sum())
-    with sequential_precision(working_dtype(data.X), data, settings, depth) as exact:
-        limits = (
-            namespace(s, unit).asarray(s * unit, exact)
-            for s, unit in zip(settings, scaled, strict=True)
-        )
-        if not is_traced(depth):
-            capacity = min(capacity, max(2 ** (depth + 1), 2**12))
-        problem = splits.Problem(
-            columns, pad_rows(data.y, rows, np.uint32), pad_rows(weight, rows, exact),
-            splits.Limits(depth, *limits), criterion, len(data.classes or ()), capacity,
-        )  # fmt: skip
-        state = solve(splits.init, splits.step, problem, progress=progress)
-    model = _assemble(data, state, columns, lowest, criterion)
-    xp = namespace(model)
+    limits = (
+        depth, min_samples_split, min_samples_leaf,
+        min_weight_fraction_leaf * weight.sum(), min_impurity_decrease * weight.sum(),
+    )  # fmt: skip
+    data, weight, limits = refuse_derivatives(_NO_DERIVATIVE, (data, weight, limits))
+
+    features = tabulate(data.X, rows) or sort_columns(data.X)
+    with sequential_precision(working_dtype(data.X), data, limits) as exact:
+        limits = tuple(namespace(limit).asarray(limit, exact) for limit in limits)
+        rules = Rules(*limits, criterion, len(data.classes or ()))
+        target, weight = pad_rows(data.y, rows, np.uint32), pad_rows(weight, rows, exact)
+        problem = growth.Problem(features, target, weight, rules, widest)
+        state = solve(growth.init, growth.step, problem, progress=progress)
+    model = _assemble(data, state, criterion)
     objective = (model.costs() * (model.child == 0)).sum()
-    return model, conclude(Info(state.status, state.steps, xp.zeros(()), objective), valid)
+    return model, conclude(Info(state.status, state.steps, np.float32(0), objective), valid)
 
 
-def _assemble(data: Data, state: splits.State, columns: Any, lowest: Array, criterion: str) -> Tree:
-    xp = namespace(state)
-    state, (entries, start, stop), lowest = jax.tree.map(xp.asarray, (state, columns, lowest))
-    size = len(state.child) if is_traced(state) else bucket(int(state.count) + 1, 256)
-    child = state.child[:size].astype(np.int32)
-    feature, *places = (state.splits[:size, 1:].T * (child > 0)).astype(np.int32)
+def _assemble(data: Data, state: growth.State, criterion: str) -> Tree:
+    xp, n = namespace(state), len(data.y)
+    state = jax.tree.map(xp.asarray, state)
+    size = (
+        len(state.nodes) * 2 // 3
+        if is_traced(state)
+        else bucket(int(state.first + state.residual) + 1, 256)
+    )
+    nodes = pad_rows(state.nodes[:size], size)
+    child, feature, above, below = (nodes * (nodes[:, :1] > 0)).T.copy()
     X = xp.asarray(dense(data.X)) if is_traced(state) else data.X
-    positions = [start[feature] + place for place in places]
-    upper, lower = (X[xp.take(entries, at, mode="clip") >> 1, feature] for at in positions)
-    lower = xp.where(positions[1] == stop[feature], lowest[feature], lower)
+    upper, lower = X[above, feature], X[below, feature]
+    if is_traced(state) or (below < 0).any():
+        lower = xp.where(below < 0, dense(X.min(0))[feature], lower)
     threshold = xp.where(child > 0, _between(lower, upper), 0)
 
-    leaf, k = xp.minimum(state.node_of[: len(data.y)], len(child) - 1), len(data.classes or ())
+    leaf, k = xp.minimum(state.node_of[:n], len(child) - 1), len(data.classes or ())
     weight = _totals(child, leaf, data.y, data.weight / data.weight.sum(), k)
     rows = _totals(child, leaf, 0, (data.weight > 0).astype(np.int32), 1)[:, 0]
     return Tree(child, feature, threshold, weight, rows, criterion, X.shape[1], data.classes)

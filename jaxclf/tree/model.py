@@ -10,7 +10,7 @@ from jaxclf.core.arrays import Array, namespace
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, decision_function
 from jaxclf.core.pytree import pytree, static
-from jaxclf.solvers.splits import cost
+from jaxclf.solvers.splits.criteria import cost
 
 __all__ = ["Tree", "feature_importances", "leaves", "split_nodes"]
 

@@ -1,4 +1,4 @@
-"""Sorting each feature once, for the search of splits."""
+"""Laying the features out, once, for the search of splits."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,16 +9,49 @@ import numpy as np
 from jaxclf.core.arrays import Array, bucket, is_traced, pad_rows
 from jaxclf.core.data import require
 from jaxclf.core.sparse import dense, is_sparse
-from jaxclf.solvers.splits import Columns
+from jaxclf.solvers.splits.columns import Columns
+from jaxclf.solvers.splits.table import Table
 
-__all__ = ["sort_columns"]
+__all__ = ["sort_columns", "tabulate"]
 
+_FEW_VALUES = 32  # On average over the features; beyond it, sorted columns are faster.
+_TABLE_BYTES = 2**26
 _BLOCK = 16  # Columns that share a cache line.
 _TILE = 2048
 
 
-def sort_columns(X: Any) -> tuple[Columns, Array]:
-    """The sorted columns of a dense or sparse `X`, and the minimum of each."""
+def tabulate(X: Any, rows: int) -> Table | None:
+    """The table of all thresholds, with `rows` rows; None if it would be too large."""
+    n, d = X.shape
+    most = min(_FEW_VALUES * d, _TABLE_BYTES // rows)
+    if is_traced(X) or d > most or _count_thresholds(dense(X[: 4 * _FEW_VALUES])) > most:
+        return None
+    columns = np.ascontiguousarray(dense(X).T)
+    values = [np.unique(column) for column in columns]
+    bounds = np.cumsum([1] + [len(distinct) - 1 for distinct in values])
+    if bounds[-1] > most or max(map(len, values)) > 256:
+        return None
+    width = bucket(int(bounds[-1]) + 1, 256)
+    exceeds = pad_rows(np.empty((0, width), np.uint8), rows)
+    exceeds[:, 0] = 1
+    feature, above, below = np.full((3, width), -1, np.int32)
+    for j, (column, distinct) in enumerate(zip(columns, values, strict=True)):
+        place, count = slice(bounds[j], bounds[j + 1]), len(distinct)
+        rank = (distinct[:, None] < column).view(np.uint8).sum(0, np.uint8)
+        exceeds[:n, place] = np.tri(count, count - 1, -1, np.uint8).take(rank, 0)
+        example = np.empty(count, np.int32)
+        example[rank] = np.arange(n, dtype=np.int32)
+        feature[place], above[place], below[place] = j, example[1:], example[:-1]
+    return Table(exceeds, feature, above, below)
+
+
+def _count_thresholds(X: np.ndarray) -> int:
+    ordered = np.sort(X, 0)
+    return int((ordered[1:] != ordered[:-1]).sum())
+
+
+def sort_columns(X: Any) -> Columns:
+    """The sorted columns of a dense or sparse `X`."""
     n, d = X.shape
     if is_traced(X):
         return _sort_traced(dense(X))
@@ -46,7 +79,7 @@ def sort_columns(X: Any) -> tuple[Columns, Array]:
     with ThreadPoolExecutor(2) as pool:
         list((pool.map if bounds[-1] > 2**18 else map)(sort_block, range(0, d, _BLOCK)))
     bounds = bounds.astype(np.uint32)
-    return Columns(entries, bounds[:-1], bounds[1:]), lowest
+    return Columns(entries, bounds[:-1], bounds[1:])
 
 
 def _above_minimum(X: Any, first: int, lowest: Array) -> Any:
@@ -67,14 +100,14 @@ def _above_minimum(X: Any, first: int, lowest: Array) -> Any:
         yield rows, column[rows]
 
 
-def _sort_traced(X: Array) -> tuple[Columns, Array]:
+def _sort_traced(X: Array) -> Columns:
     (n, d), lowest = X.shape, X.min(0)
     _check_size(n * d)
     order = jnp.argsort(X.T, axis=1, descending=True)
     values = jnp.take_along_axis(X.T, order, 1)
     entries = (2 * order + (values != jnp.roll(values, 1, 1))).astype(np.uint32).ravel()
     start = n * jnp.arange(d, dtype=np.uint32)
-    return Columns(entries, start, start + (lowest < X).sum(0, np.uint32)), lowest
+    return Columns(entries, start, start + (lowest < X).sum(0, np.uint32))
 
 
 def _check_size(entries: int) -> None:

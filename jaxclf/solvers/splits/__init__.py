@@ -1,0 +1,1 @@
+"""Growing a tree: `growth` drives one of two exact searches, `columns` or `table`."""

@@ -1,0 +1,231 @@
+"""The search for any features: one pass down each feature's sorted rows, for all nodes at once.
+
+The pass keeps for every node the class weights seen so far, which are those above a threshold at
+that point. Most thresholds are never scored: moving a little weight across a split changes its
+cost little, so a split far worse than the node's best rules out the following ones too.
+
+A loop here reads an array that it changes only to compute that change. Otherwise XLA would copy
+the array in every iteration.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array
+from jaxclf.solvers.sequential import add, put, repeat, sequential, when
+from jaxclf.solvers.splits.criteria import Best, Level, Rules, cost, tie
+
+__all__ = ["Columns"]
+
+_THREADED_ENTRIES = 2**17
+_LOG_ERROR = 0.001
+
+
+class Columns(NamedTuple):
+    """Feature j's rows by falling value, less those at its minimum: `entries[start[j]:stop[j]]`.
+
+    An entry is twice the row's number, plus 1 if its value differs from the one before.
+    """
+
+    entries: Array
+    start: Array
+    stop: Array
+
+    def search(self, rules: Rules, level: Level) -> Array:
+        """The `Best` of each slot."""
+        nodes, d = _count_rows(rules, level), len(self.start)
+        if len(self.entries) < _THREADED_ENTRIES:
+            return _search(self, rules, level, nodes, 0, d)
+        # XLA runs independent kernels on separate threads.
+        work = jnp.cumsum(self.stop - self.start)
+        middle = (work <= work[-1] // 2).sum()
+        first, second = (_search(self, rules, level, nodes, *r) for r in ((0, middle), (middle, d)))
+        return jnp.where((second[:, 0] > first[:, 0] + tie(nodes.total))[:, None], second, first)
+
+    def above(self, level: Level, best: Array) -> Array:
+        """(n,) whether each row is above its slot's threshold."""
+        return _above(self, level, best)
+
+
+class _Nodes(NamedTuple):
+    """Each slot's class weights, their total, and its rows."""
+
+    weight: Array
+    total: Array
+    rows: Array
+
+
+class _Seen(NamedTuple):
+    """For each slot in a pass: class weights, rows, last entry, and weight yet to be skipped."""
+
+    weight: Array
+    rows: Array
+    last: Array
+    skip: Array
+
+
+def _count_rows(rules: Rules, level: Level) -> _Nodes:
+    table = jnp.zeros((level.slots, rules.n_classes), level.weight.dtype)
+    weight = table.at[level.slot_of, level.target].add(level.weight)
+    return _Nodes(weight, weight.sum(1), jnp.zeros(level.slots, np.uint32).at[level.slot_of].add(1))
+
+
+@sequential
+def _search(
+    columns: Columns, rules: Rules, level: Level, nodes: _Nodes, first: Any, stop: Any
+) -> Array:
+    """The best splits among the features from `first` to `stop`."""
+    dtype, counts = level.weight.dtype, jnp.zeros_like(nodes.rows)
+
+    def open_slot(slot: Array, skip: Array) -> Array:
+        return put(
+            skip,
+            slot,
+            jnp.where(rules.splittable(nodes.weight[slot], nodes.rows[slot]), 0, jnp.inf),
+        )
+
+    def scan(feature: Array, carry: Any) -> Any:
+        return _scan(
+            columns, rules, level, nodes, feature, carry[0], repeat(level.size, _clear, carry[1])
+        )
+
+    def as_decrease(slot: Array, best: Array) -> Array:
+        before = cost(nodes.weight[slot], rules.criterion) + tie(nodes.total[slot])
+        return add(best, (slot, 0), before)
+
+    skip = repeat(level.size, open_slot, jnp.full(level.slots, jnp.inf, dtype))
+    # Until `as_decrease`, the first column holds minus the cost.
+    start = (
+        jnp.tile(jnp.array(Best(), dtype), (level.slots, 1)),
+        _Seen(jnp.zeros_like(nodes.weight), counts, counts, skip),
+    )
+    best, _ = jax.lax.fori_loop(jnp.uint32(first), jnp.uint32(stop), scan, start)
+    return repeat(level.size, as_decrease, best)
+
+
+def _clear(slot: Array, seen: _Seen) -> _Seen:
+    return _Seen(
+        put(seen.weight, slot, jnp.zeros(seen.weight.shape[1])),
+        put(seen.rows, slot, 0),
+        seen.last,
+        put(seen.skip, slot, jnp.where(seen.skip[slot] == jnp.inf, jnp.inf, 0)),
+    )
+
+
+def _scan(
+    columns: Columns,
+    rules: Rules,
+    level: Level,
+    nodes: _Nodes,
+    feature: Array,
+    best: Array,
+    seen: _Seen,
+) -> tuple[Array, _Seen]:
+    """One pass down a feature, scoring the threshold before each entry that is not ruled out."""
+    entries, start, stop = columns.entries, columns.start[feature], columns.stop[feature]
+
+    def skippable(carry: Any) -> Array:
+        position, run, seen = carry
+        slot = level.slot_of[entries[position] >> 1]
+        return (position < stop) & ((seen.skip[slot] > 0) | (seen.last[slot] >= run))
+
+    def take(carry: Any) -> Any:
+        position, run, seen = carry
+        row = entries[position] >> 1
+        slot, weight = level.slot_of[row], level.weight[row]
+        seen = _Seen(
+            add(seen.weight, (slot, level.target[row]), weight),
+            add(seen.rows, slot, 1),
+            put(seen.last, slot, position),
+            add(seen.skip, slot, -weight),
+        )
+        return position + 1, jnp.maximum(run, (position + 1) * (entries[position + 1] & 1)), seen
+
+    def score(slot: Array, below: Array, best: Array, seen: _Seen) -> tuple[Array, Array]:
+        split = Best(0, feature, seen.last[slot] - start, entries[seen.last[slot]] >> 1, below)
+        return _score(rules, nodes, seen, slot, split, best)
+
+    def score_and_skip(carry: Any) -> Any:
+        best, (position, run, seen) = carry
+        slot = level.slot_of[row := entries[position] >> 1]
+        best, skip = score(slot, row, best, seen)
+        seen = seen._replace(skip=put(seen.skip, slot, skip))
+        return best, jax.lax.while_loop(skippable, take, (position, run, seen))
+
+    def score_above_minimum(slot: Array, best: Array) -> Array:
+        due = (seen.skip[slot] <= 0) & (seen.rows[slot] > 0) & (seen.rows[slot] < nodes.rows[slot])
+        return when(due, lambda best: score(slot, -1, best, seen)[0], best)
+
+    first = best, jax.lax.while_loop(skippable, take, (start, start, seen))
+    best, (_, _, seen) = jax.lax.while_loop(lambda carry: carry[1][0] < stop, score_and_skip, first)
+    return repeat(level.size, score_above_minimum, best), seen
+
+
+def _score(
+    rules: Rules, nodes: _Nodes, seen: _Seen, slot: Array, split: Best, best: Array
+) -> tuple[Array, Array]:
+    """Keep `split` if it is the slot's best, and find how much weight may now be skipped."""
+    above, total = seen.weight[slot], nodes.total[slot]
+    sides = above, jnp.maximum(nodes.weight[slot] - above, 0)
+    least = sum(_least_cost(side, rules.criterion) for side in sides) - 2 * tie(total)
+
+    def keep_if_best(best: Array) -> Array:
+        value, old = -sum(cost(side, rules.criterion) for side in sides), Best(*best[slot])
+        # Ties go to the first feature, and within it to the lowest threshold, which comes last.
+        better = value > old.decrease + jnp.where(old.feature == split.feature, -1, 1) * tie(total)
+        better &= rules.allow(seen.rows[slot], above.sum(), nodes.rows[slot], total)
+        new = jnp.stack([jnp.asarray(part, best.dtype) for part in split._replace(decrease=value)])
+        return put(best, slot, jnp.where(better, new, best[slot]))
+
+    best = when(least < -best[slot, 0], keep_if_best, best)
+    skip = _harmless_weight(rules, least + best[slot, 0], total)
+    return best, jnp.where(skip > 0, skip, jnp.finfo(skip.dtype).tiny)
+
+
+def _least_cost(weight: Array, criterion: str) -> Array:
+    """A lower bound on the cost that needs no true logarithm."""
+    if criterion == "gini":
+        return cost(weight, criterion)
+    total = weight.sum()
+    return total * (_rough_log2(total) - 2 * _LOG_ERROR) - (weight * _rough_log2(weight)).sum()
+
+
+def _rough_log2(value: Array) -> Array:
+    """Within `_LOG_ERROR` of log₂: the exponent's bits, and a cubic in the mantissa."""
+    bits = jax.lax.bitcast_convert_type(value.astype(np.float32), np.int32)
+    x = (bits & 0x7FFFFF).astype(np.float32) * 2.0**-23
+    return bits.astype(np.float32) * 2.0**-23 + (x * (0.42286 + x * (0.15922 * x - 0.58208)) - 127)
+
+
+def _harmless_weight(rules: Rules, gap: Array, total: Array) -> Array:
+    """How much weight can cross a split of `total` weight before its cost can fall by `gap`.
+
+    The side that gains δ gets no cheaper. The other falls by at most 2δ for Gini, and for entropy
+    by δ·log₂(e·k·total/δ), which is concave in δ and so lies below any of its tangents.
+    """
+    if rules.criterion == "gini":
+        return gap / 2
+    slope = _rough_log2(jnp.abs(4 / np.log(2).item() * rules.n_classes * total / gap)) + _LOG_ERROR
+    return jnp.where(gap > 0, 0.75 * gap / slope, 0)
+
+
+@sequential
+def _above(columns: Columns, level: Level, best: Array) -> Array:
+    def extend(slot: Array, reach: Array) -> Array:
+        feature, place = best[slot, 1].astype(np.uint32), best[slot, 2].astype(np.uint32)
+        return put(
+            reach, feature, jnp.maximum(reach[feature], (place + 1) * (best[slot, 0] > -jnp.inf))
+        )
+
+    def mark_feature(feature: Array, above: Array) -> Array:
+        def mark(place: Array, above: Array) -> Array:
+            slot = level.slot_of[row := columns.entries[columns.start[feature] + place] >> 1]
+            return add(above, row, (best[slot, 1] == feature) & (place <= best[slot, 2]))
+
+        return repeat(reach[feature], mark, above)
+
+    reach = repeat(level.size, extend, jnp.zeros_like(columns.start))
+    return repeat(len(reach), mark_feature, jnp.zeros_like(level.slot_of))
