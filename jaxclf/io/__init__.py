@@ -1,6 +1,22 @@
 """Model files, LIBSVM's model files, and data files."""
 
-from jaxclf.io.data_files import FileModel, read_data
-from jaxclf.io.saving import load, save
+import importlib
+from typing import Any
 
-__all__ = ["FileModel", "load", "read_data", "save"]
+_MODULES = {
+    "FileModel": "data_files",
+    "load": "saving",
+    "load_libsvm": "libsvm_model",
+    "read_data": "data_files",
+    "save": "saving",
+    "save_libsvm": "libsvm_model",
+}
+
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use: `jc.save` brings this package into every program."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

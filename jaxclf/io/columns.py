@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxclf.core.pytree import pytree, static
-from jaxclf.io.files import listing
+from jaxclf.io.files import MOST_ENTRIES, listing
 from jaxclf.io.table import Table, is_gap, is_number
 
 __all__ = ["Columns", "NumberColumn", "TextColumn", "report_look_alikes", "targets"]
@@ -17,7 +17,6 @@ __all__ = ["Columns", "NumberColumn", "TextColumn", "report_look_alikes", "targe
 _log = logging.getLogger(__name__)
 
 _MOST_CATEGORIES = 1000
-_MOST_ENTRIES = 2**28
 _FEW = 10
 _ADORNED_NUMBER = r"[-($€£]*[\d.,]+ ?[^\d\s]{0,4}"  # As in 39 mm, $5, (2.5) and 7%.
 
@@ -87,10 +86,10 @@ class Columns:
     def encode(self, table: Table) -> np.ndarray:
         """(n, d) float64. Columns are matched by name, and others are passed over."""
         width = len(self.numbers) + sum(len(column.categories) for column in self.texts)
-        if len(table) * width > _MOST_ENTRIES:
+        if len(table) * width > MOST_ENTRIES:
             raise ValueError(
                 f"{len(table):,} rows of {width:,} features pass the limit of "
-                f"{_MOST_ENTRIES:,} entries."
+                f"{MOST_ENTRIES:,} entries."
             )
         return np.hstack([self._standardised(table), *(_one_hot(c, table) for c in self.texts)])
 

@@ -12,7 +12,8 @@ from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, predict
 from jaxclf.core.pytree import pytree
 from jaxclf.io.files import PathLike, listing, plain_suffix, read_text
-from jaxclf.io.libsvm_data import Indices, IndexedRows, parse_rows
+from jaxclf.io.libsvm_data import IndexedRows, Indices, parse_rows
+from jaxclf.kernels import RBF, Laplacian
 
 __all__ = ["FileModel", "read_data"]
 
@@ -53,9 +54,8 @@ class FileModel(Model):
 
     def read(self, path: PathLike, **dialect: Any) -> Any:
         """`read_data`, in the format of the training file."""
-        if not isinstance(self.layout, Indices):
-            if dialect.get("header") is None and not self.layout.has_header:
-                dialect["header"] = 0
+        if not isinstance(self.layout, Indices) and not self.layout.has_header:
+            dialect.setdefault("header", 0)
         data = read_data(path, **dialect)
         if isinstance(data, IndexedRows) != isinstance(self.layout, Indices):
             formats = ["CSV", "LIBSVM-format"][:: 1 if isinstance(data, IndexedRows) else -1]
@@ -66,7 +66,10 @@ class FileModel(Model):
 
     def predict_rows(self, data: Any) -> np.ndarray:
         """A prediction for each row of the result of `read`."""
-        return predict(self.model, self.layout.encode(data))
+        X = self.layout.encode(data)
+        if isinstance(self.layout, Indices) and (extra := self.layout.unknown(data)).nnz:
+            return predict(*_with_new_features(self.model, X, extra))
+        return predict(self.model, X)
 
     @property
     def classes(self) -> Classes | None:  # type: ignore[override]
@@ -93,3 +96,28 @@ class FileModel(Model):
 
     def decide(self, scores: Array) -> Array:
         return self.model.decide(scores)
+
+
+def _with_new_features(model: Any, X: Any, extra: Any) -> tuple[Any, Any]:
+    """A model and rows that score features which were 0 in all training rows, as LIBSVM does.
+
+    They add to every distance, so one more column holds their norm. In a product they are nothing.
+    """
+    from scipy.sparse import hstack
+
+    inner = getattr(model, "members", model)
+    kernel, names = getattr(inner, "kernel", None), listing(np.unique(extra.col))
+    if not isinstance(kernel, RBF | Laplacian) or np.ndim(kernel.gamma):
+        _log.warning(f"The model does not know feature(s) {names}, so they have no effect.")
+        return model, X
+    _log.warning(f"The model does not know feature(s) {names}; they add to all distances.")
+    power = 2 if isinstance(kernel, RBF) else 1
+    norms = np.bincount(extra.row, abs(extra.data) ** power, X.shape[0]) ** (1 / power)
+    wider = dataclasses.replace(
+        inner,
+        vectors=np.pad(inner.vectors, [(0, 0), (0, 1)]),
+        origin=None if inner.origin is None else np.append(inner.origin, 0),
+        width=inner.width + 1,
+    )
+    model = wider if inner is model else dataclasses.replace(model, members=wider)
+    return model, hstack([X, norms[:, None]], format="csr")

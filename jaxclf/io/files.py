@@ -12,12 +12,22 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
-__all__ = ["PathLike", "listing", "plain_suffix", "read_text", "write_atomically"]
+__all__ = [
+    "MOST_ENTRIES",
+    "PathLike",
+    "check_writable",
+    "listing",
+    "plain_suffix",
+    "read_text",
+    "write_atomically",
+]
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _MOST_CHARACTERS = 2**30
+#: The largest dense matrix that a file may ask for.
+MOST_ENTRIES = 2**28
 
 
 def plain_suffix(path: PathLike) -> str:
@@ -43,11 +53,17 @@ def read_text(path: PathLike, encoding: str = "utf-8") -> str:
     return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
 
 
-def write_atomically(path: PathLike, content: bytes) -> None:
-    """Replace the file with `content`, or else leave it as it was."""
+def check_writable(path: PathLike) -> Path:
+    """The file that a write to `path` replaces, past any link."""
     target = Path(path).resolve()
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise ValueError(f"Cannot write {path}: it must be a regular file in an existing folder.")
+    return target
+
+
+def write_atomically(path: PathLike, content: bytes) -> None:
+    """Replace the file with `content`, or else leave it as it was."""
+    target = check_writable(path)
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxclf.core.pytree import pytree, static
 
-__all__ = ["Indices", "IndexedRows", "parse_rows"]
+__all__ = ["IndexedRows", "Indices", "parse_rows"]
 
 MOST_FEATURES = 10_000_000
 
@@ -57,12 +57,14 @@ class Indices:
             return np.zeros(len(rows)), np.zeros(len(rows), bool)
         return rows.y, np.ones(len(rows), bool)
 
-    def unknown(self, rows: IndexedRows) -> np.ndarray:
-        """The indices beyond the training file's that have a value in `rows`."""
-        used = np.unique(rows.X.indices[rows.X.data != 0])
-        if (used < self.base).any():
+    def unknown(self, rows: IndexedRows) -> Any:
+        """A COO array of the values at indices beyond the training file's."""
+        entries = rows.X.tocoo(copy=True)
+        if entries.data[entries.col < self.base].any():
             raise ValueError("The file uses feature 0, but the model's features start at 1.")
-        return used[used >= self.base + self.width]
+        entries.data[entries.col < self.base + self.width] = 0
+        entries.eliminate_zeros()
+        return entries
 
 
 def parse_rows(text: str, source: str) -> IndexedRows:

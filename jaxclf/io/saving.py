@@ -8,7 +8,6 @@ import json
 import pkgutil
 import struct
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,7 +19,7 @@ from jaxclf.core.labels import Classes
 from jaxclf.core.pytree import PYTREES
 from jaxclf.io.files import PathLike, write_atomically
 
-__all__ = ["is_saved_model", "load", "save"]
+__all__ = ["load", "save"]
 
 _VERSION = 1
 _MAGIC = b"\x89jaxclf\n"
@@ -61,24 +60,19 @@ def load(path: PathLike, functions: Callable[..., Any] | Sequence[Callable[..., 
         return _decode(index["tree"], arrays, functions)
 
 
-def is_saved_model(path: PathLike) -> bool:
-    """Whether the file starts as one from `save` does, however soon it ends."""
-    with open(path, "rb") as file:
-        return _MAGIC.startswith(file.read(len(_MAGIC)))
-
-
 def _header(version: int, payload: bytes) -> bytes:
     digest = hashlib.sha256(b"%d" % version + payload).digest()
     return _HEADER.pack(_MAGIC, version, len(payload), digest)
 
 
 def _payload(path: PathLike) -> bytes:
-    if not is_saved_model(path):
-        raise ValueError(f"{path} is not a jaxclf model file, or its start was altered.")
-    content = Path(path).read_bytes()
-    header, payload = content[: _HEADER.size], content[_HEADER.size :]
+    with open(path, "rb") as file:
+        header = file.read(_HEADER.size)
+        if not _MAGIC.startswith(header[: len(_MAGIC)]):
+            raise ValueError(f"{path} is not a jaxclf model file, or its start was altered.")
+        payload = file.read()
     if len(header) < _HEADER.size:
-        raise ValueError(f"{path} is truncated: it has only {len(content)} bytes.")
+        raise ValueError(f"{path} is truncated: it has only {len(header)} bytes.")
     _, version, length, digest = _HEADER.unpack(header)
     if header != (expected := _header(version, payload)):
         if len(payload) < length and not expected.endswith(digest):
@@ -183,15 +177,16 @@ def _name(cls: type) -> str:
 def _find(name: str) -> type:
     """The class of that name. A file can make us import our own modules, and no others."""
     packages = [m.name for m in pkgutil.iter_modules(jaxclf.__path__) if m.name not in _WAYS_IN]
+    modules = [*packages, "io.libsvm_model", "io.columns"]  # The last needs pandas.
     while True:
         if found := [cls for cls in PYTREES.values() if _name(cls) == name]:
             return found[0]
-        if not packages:
+        if not modules:
             raise ValueError(
                 f"The file holds a {name}, an unknown class. Import it first if it is your own; "
                 "otherwise a newer jaxclf wrote the file."
             )
-        importlib.import_module(f"jaxclf.{packages.pop()}")
+        importlib.import_module(f"jaxclf.{modules.pop(0)}")
 
 
 def _title(function: Any) -> str:

@@ -43,7 +43,7 @@ def test_the_index_base_is_fixed_at_training():
 def test_a_narrower_file_is_padded_and_a_wider_one_is_noticed():
     indices = Indices.learn(rows("1 1:1 3:1"))
     assert indices.encode(rows("1 1:7 / -1")).toarray().tolist() == [[7, 0, 0], [0, 0, 0]]
-    assert indices.unknown(rows("1 1:1 4:0 9:2 2000000000:1")).tolist() == [9, 2000000000]
+    assert indices.unknown(rows("1 1:1 4:0 9:2 2000000000:1")).col.tolist() == [9, 2000000000]
 
 
 def test_labels_are_optional():

@@ -1,0 +1,100 @@
+"""A kernel SVM's coefficients as LIBSVM lays them out, and so scikit-learn too.
+
+Vectors are grouped by class. In the pair (i, j) with i < j, class i is positive, where jaxclf has
+j; its vectors' coefficients are in column j - 1, and those of class j in column i.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxclf.core.arrays import round_up
+from jaxclf.kernels import Kernel
+from jaxclf.svm.model import KernelModel, PairwiseKernelModel
+
+__all__ = ["Packed", "pack", "reorder", "unpack"]
+
+_TILE = 64
+
+
+class Packed(NamedTuple):
+    """The score of a pair is Σ coef·K - rho.
+
+    Attributes:
+        places: (s,) each support vector's position in the `vectors` and `rows` of its model.
+        counts: the number of vectors of each class; a single count if there are no pairs.
+        coef: (s, k - 1), or (s, 1).
+        rho: one for each pair.
+    """
+
+    places: np.ndarray
+    counts: np.ndarray
+    coef: np.ndarray
+    rho: np.ndarray
+
+
+def pack(model: KernelModel, *, pairs: bool) -> Packed:
+    """Lay out a classifier's `pairs`, or else the one score of a regression or a one-class SVM."""
+    coef = np.asarray(model.coef, np.float64).reshape(len(model.rows), -1)
+    b = np.asarray(model.b, np.float64).ravel()
+    if isinstance(model, PairwiseKernelModel):
+        classes = coef.shape[1]
+        owner = np.repeat(model.owner, len(coef) // len(model.owner))
+        coef = _squeeze(coef, owner)
+    else:
+        classes, owner = 1 + pairs, (coef[:, 0] > 0) * int(pairs)
+    places = np.lexsort([np.asarray(model.rows), owner])
+    places = places[coef.any(1)[places]]
+    sign = -1 if pairs else 1
+    counts = np.bincount(owner[places], minlength=classes)
+    return Packed(places, counts, sign * coef[places] + 0.0, -sign * b)
+
+
+def reorder(packed: Packed, order: np.ndarray) -> Packed:
+    """The same pairs, with class `order[i]` in place i."""
+    count, place = len(order), np.argsort(order)
+    owner = np.repeat(np.arange(count), packed.counts)
+    turned = np.where(
+        (order[:, None] < order) == (np.arange(count)[:, None] < np.arange(count)), 1, -1
+    )
+    coef = _spread(packed.coef, owner)[:, order] * turned[place[owner]]
+    rho = np.zeros((count, count))
+    rho[np.triu_indices(count, 1)] = packed.rho
+    rho = (rho - rho.T)[np.ix_(order, order)][np.triu_indices(count, 1)]
+    rows = np.argsort(place[owner], kind="stable")
+    return Packed(
+        packed.places[rows], packed.counts[order], _squeeze(coef, place[owner])[rows], rho
+    )
+
+
+def unpack(
+    kernel: Kernel, vectors: np.ndarray, counts: np.ndarray, coef: np.ndarray, rho: np.ndarray
+) -> KernelModel:
+    """The float64 model, without classes, that `pack` would lay out like this."""
+    origin = vectors.mean(0) if kernel.stationary and len(vectors) else None
+    sizes = [round_up(max(count, 1), _TILE) for count in counts]
+    rows = np.full(sum(sizes), -1, np.int32)
+    real = np.concatenate([np.arange(size) < n for size, n in zip(sizes, counts, strict=True)])
+    rows[real] = np.arange(len(vectors))
+    padded, columns = np.zeros((len(rows), vectors.shape[1])), np.zeros((len(rows), len(counts)))
+    padded[real] = vectors if origin is None else vectors - origin
+    rest = origin, rows, vectors.shape[1], None
+    if len(counts) == 1:
+        columns[real] = coef
+        return KernelModel(kernel, padded, columns[:, 0], np.array(-rho[0]), *rest)
+    owner = np.repeat(np.arange(len(counts), dtype=np.int32), sizes)
+    columns[real] = -_spread(coef, owner[real])
+    return PairwiseKernelModel(kernel, padded, columns, rho, *rest, owner[::_TILE])
+
+
+def _squeeze(coef: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """(s, k) coefficients without the column of each vector's own class."""
+    classes = coef.shape[1]
+    return coef[np.arange(classes) != owner[:, None]].reshape(-1, classes - 1)
+
+
+def _spread(coef: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """The inverse of `_squeeze`."""
+    full = np.zeros((len(coef), coef.shape[1] + 1))
+    full[np.arange(full.shape[1]) != owner[:, None]] = coef.ravel()
+    return full

@@ -1,0 +1,197 @@
+"""LIBSVM's model files, as `svm-train` writes them and `svm-predict` reads them."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array
+from jaxclf.core.labels import Classes
+from jaxclf.core.members import Members
+from jaxclf.core.model import Model
+from jaxclf.core.pytree import pytree, static
+from jaxclf.io.data_files import FileModel
+from jaxclf.io.files import MOST_ENTRIES, PathLike, read_text, write_atomically
+from jaxclf.io.libsvm_data import Indices, parse_rows
+from jaxclf.io.libsvm_layout import pack, reorder, unpack
+from jaxclf.kernels import RBF, Linear, Polynomial, Sigmoid
+from jaxclf.multiclass import OneVsOne
+from jaxclf.svm.model import KernelModel
+
+__all__ = ["LibsvmVotes", "load_libsvm", "save_libsvm"]
+
+_KERNELS: dict[str, Any] = {
+    "linear": Linear,
+    "polynomial": Polynomial,
+    "rbf": RBF,
+    "sigmoid": Sigmoid,
+}
+_CLASSIFIERS = ("c_svc", "nu_svc")
+_ONE_SCORE = {"one_class": Classes([-1, 1]), "epsilon_svr": None, "nu_svr": None}
+
+
+@pytree
+class LibsvmVotes(Model):
+    """One-vs-one by LIBSVM's rules. The pairs of `members` follow `labels`, the file's order.
+
+    A score of exactly 0 votes for the second of a pair, and a tie goes to the earliest label.
+    """
+
+    members: KernelModel
+    labels: tuple[int, ...] = static()
+    classes: Classes = static()
+
+    @property
+    def n_features(self) -> int:
+        return self.members.n_features
+
+    def scores(self, X: Array) -> Array:
+        for_second, count = self.members.scores(X), len(self.labels)
+        if count == 2:
+            return for_second[:, 0] if self.labels[0] < self.labels[1] else -for_second[:, 0]
+        second, first = Members.pairs(count)
+        winners = jnp.where(for_second >= 0, second, first)
+        votes = jnp.zeros((len(X), count)).at[jnp.arange(len(X))[:, None], winners].add(1)
+        return (votes - np.arange(count) / (3 * count))[:, np.argsort(self.labels)]
+
+    def decide(self, scores: Array) -> Array:
+        if scores.ndim == 1 and self.labels[0] < self.labels[1]:
+            return self.classes.decode((scores >= 0).astype(np.int32))
+        return super().decide(scores)
+
+
+def load_libsvm(path: PathLike, *, n_features: int | None = None) -> FileModel:
+    """Read a model of `svm-train`'s. It computes in float64, and predicts as `svm-predict` does.
+
+    The file does not say how wide `X` is: by default, as wide as its support vectors reach.
+    """
+    head, found, body = read_text(path).partition("\nSV")
+    try:
+        if not found or not body.endswith("\n"):
+            raise ValueError("it is truncated, or lacks its last line end")
+        header = {words[0]: words[1:] for words in map(str.split, head.splitlines()) if words}
+        return _assemble(header, [line for line in body.splitlines() if line.strip()], n_features)
+    except ValueError as error:
+        raise ValueError(
+            f"{path} is not a usable LIBSVM model: {str(error).rstrip('.')}."
+        ) from error
+
+
+def _assemble(header: dict[str, list[str]], lines: list[str], width: int | None) -> FileModel:
+    def numbers(name: str, count: int = 1, dtype: type = float) -> np.ndarray:
+        values: np.ndarray = np.array(header.get(name, []), float)
+        valid = np.isfinite(values).all() and (dtype is float or not (values % 1).any())
+        if len(values) != count or not valid:
+            raise ValueError(f"its {name} line must hold {count} {dtype.__name__}(s)")
+        return values.astype(dtype)
+
+    def choice(name: str, known: Any) -> str:
+        if (value := " ".join(header.get(name, []))) not in known:
+            raise ValueError(f"its {name} is {value!r}, and not one of {', '.join(known)}")
+        return value
+
+    kind = choice("svm_type", (*_CLASSIFIERS, *_ONE_SCORE))
+    family = _KERNELS[choice("kernel_type", _KERNELS)]
+    names = [field.name for field in dataclasses.fields(family)]
+    kernel = family(
+        *(numbers(name, 1, int if name == "degree" else float).item() for name in names)
+    )
+    counts = numbers("total_sv", 1, int)
+    if counts[0] != len(lines):
+        raise ValueError(f"it is truncated or altered: {len(lines)} of {counts[0]} vectors follow")
+    if kind in _CLASSIFIERS:
+        labels = numbers("label", numbers("nr_class", 1, int).item(), int)
+        if len(set(labels)) < max(len(labels), 2):
+            raise ValueError("its label line must hold two or more distinct labels")
+        counts = numbers("nr_sv", len(labels), int)
+        if counts.sum() != len(lines) or (counts < 0).any():
+            raise ValueError("its nr_sv line does not add up to total_sv")
+    rho = numbers("rho", max(len(counts) * (len(counts) - 1) // 2, 1))
+    coef, vectors, indices = _read_vectors(lines, max(len(counts) - 1, 1), width)
+    model = unpack(kernel, vectors, counts, coef, rho)
+    if kind in _ONE_SCORE:
+        return FileModel(dataclasses.replace(model, classes=_ONE_SCORE[kind]), indices)
+    return FileModel(LibsvmVotes(model, tuple(labels.tolist()), Classes(np.sort(labels))), indices)
+
+
+def _read_vectors(lines: list[str], columns: int, width: int | None) -> tuple[Any, Any, Indices]:
+    parts = [line.split(None, columns) for line in lines]
+    try:
+        coef = np.array([part[:columns] for part in parts], float).reshape(len(lines), columns)
+        np.asarray_chkfinite(coef)
+    except ValueError as error:
+        raise ValueError(f"each vector must begin with {columns} coefficient(s)") from error
+    rows = parse_rows("\n".join(["0 " + "".join(p[columns:]) for p in parts] or ["0"]), "after SV")
+    indices = Indices.learn(rows)
+    if width is not None and width < indices.width:
+        raise ValueError(f"it has {indices.width} features, but n_features is {width}")
+    indices = Indices(indices.base, width or max(indices.width, 1))
+    if len(lines) * indices.width > MOST_ENTRIES:
+        raise ValueError(f"its vectors have more than the limit of {MOST_ENTRIES:,} entries")
+    return coef, indices.encode(rows).toarray()[: len(lines)], indices
+
+
+def save_libsvm(path: PathLike, model: Any, *, order: Any = None) -> None:
+    """Write a kernel SVM for `svm-predict`: a single model, or a one-vs-one ensemble.
+
+    LIBSVM gives tied votes to the class that comes first. Pass the training labels as `order` to
+    list the classes as `svm-train` does, by their first appearance; otherwise they are sorted.
+    """
+    base = 1
+    if isinstance(model, FileModel):
+        if not isinstance(model.layout, Indices):
+            raise ValueError("LIBSVM's format cannot hold the columns of a model trained on CSV.")
+        model, base = model.model, model.layout.base
+    inner = model.members if isinstance(model, OneVsOne | LibsvmVotes) else model
+    if not isinstance(inner, KernelModel) or (inner is model and inner.coef.ndim > 1):
+        raise ValueError(
+            f"LIBSVM's format holds a kernel SVM, alone or one-vs-one, and not this "
+            f"{type(model).__name__}. Use jc.save."
+        )
+    # A classifier has coefficients of both signs.
+    one_class = inner is model and model.classes == (-1, 1) and model.coef.min() >= 0
+    kind = "epsilon_svr" if model.classes is None else "one_class" if one_class else "c_svc"
+    packed = pack(inner, pairs=kind == "c_svc")
+    header = {"svm_type": [kind], **_kernel_lines(inner.kernel)}
+    header |= {"nr_class": [max(len(packed.counts), 2)], "total_sv": [len(packed.places)]}
+    if kind == "c_svc":
+        labels = _whole_labels(model)
+        listed = [
+            int(label) for label in dict.fromkeys([*(() if order is None else order), *labels])
+        ]
+        packed = reorder(packed, np.array([labels.index(label) for label in listed]))
+        header |= {"label": listed, "nr_sv": packed.counts.tolist()}
+    header["rho"] = packed.rho.tolist()
+    lines = [" ".join(map(str, [name, *values])) for name, values in header.items()]
+    lines += ["SV", *_vector_lines(inner, packed.places, packed.coef, base), ""]
+    write_atomically(path, "\n".join(lines).encode())
+
+
+def _kernel_lines(kernel: Any) -> dict[str, list[Any]]:
+    names = [name for name, family in _KERNELS.items() if type(kernel) is family]
+    if not names or any(map(np.ndim, vars(kernel).values())):
+        raise ValueError(f"LIBSVM has no kernel like {kernel}. Use jc.save.")
+    numbers = {name: [np.asarray(value).item()] for name, value in vars(kernel).items()}
+    return {"kernel_type": names, **numbers}
+
+
+def _whole_labels(model: Any) -> list[int]:
+    labels = getattr(model, "labels", model.classes)
+    if not all(isinstance(n, int | float) and n % 1 == 0 and abs(n) < 2**31 for n in labels):
+        raise ValueError(f"LIBSVM's labels are 32-bit integers, and {labels} are not.")
+    return list(map(int, labels))
+
+
+def _vector_lines(model: KernelModel, places: np.ndarray, coef: np.ndarray, base: int) -> list[str]:
+    vectors = np.asarray(model.vectors)[places]
+    origin = 0.0 if model.origin is None else np.asarray(model.origin, np.float64)
+    # What was 0 before it was centred comes back as a rounding error.
+    written = abs(vectors + origin) > np.finfo(vectors.dtype).eps * abs(origin)
+    vectors = np.where(written, vectors + origin, 0)
+    written[:1, [0, -1]] = True  # So that a reader finds the first and the last index.
+    lines = []
+    for weights, vector, shown in zip(coef.tolist(), vectors, written, strict=True):
+        entries = zip(np.flatnonzero(shown) + base, vector[shown].tolist(), strict=True)
+        lines.append(" ".join([*map(repr, weights), *(f"{i}:{value!r}" for i, value in entries)]))
+    return lines
