@@ -1,0 +1,3 @@
+from jaxclf.cli import main
+
+main()
