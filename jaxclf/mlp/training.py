@@ -28,7 +28,7 @@ from jaxclf.mlp.losses import Settings, batch_error, batch_loss, checked_data, r
 from jaxclf.mlp.network import Activation, Network
 from jaxclf.solvers.batches import SparseRows, whole
 from jaxclf.solvers.descent import Descent, minimize, minimize_stream
-from jaxclf.solvers.starts import as_leaves, check_choice, check_init, known_classes, shifted_bias
+from jaxclf.solvers.starts import check_choice, check_init, known_classes, shifted_bias, unshifted
 
 __all__ = ["fit", "fit_stream"]
 
@@ -225,7 +225,9 @@ class _Frame(NamedTuple):
     def leave(self, model: Network) -> Network:
         """The inverse of `enter`."""
         weights, biases = list(model.weights), list(model.biases)
-        weights[0], biases[0] = as_leaves(weights[0], biases[0], self.origin, self.dtype)
+        weights[0], biases[0] = map(
+            as_leaf, unshifted(weights[0], biases[0], self.origin, self.dtype)
+        )
         if model.head == "regression":
             last = namespace(biases, self.level).asarray(biases[-1]) + self.level
             narrow = is_traced(last) or (np.abs(last).max() < 1e3 * self.variance**0.5)

@@ -6,7 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, is_traced, matmul, namespace, pad_rows, working_dtype
+from jaxclf.core.arrays import (
+    Array,
+    as_leaf,
+    bucket,
+    is_traced,
+    matmul,
+    namespace,
+    pad_rows,
+    working_dtype,
+)
 from jaxclf.core.data import Data, labelled, positive, require
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.loop import solve
@@ -18,12 +27,12 @@ from jaxclf.solvers.batches import SparseRows
 from jaxclf.solvers.closures import take_apart
 from jaxclf.solvers.sequential import refuse_derivatives, sequential_precision
 from jaxclf.solvers.starts import (
-    as_leaves,
     check_choice,
     check_count,
     check_init,
     known_classes,
     shifted_bias,
+    unshifted,
 )
 
 __all__ = ["PerceptronModel", "fit", "update"]
@@ -145,8 +154,12 @@ def fit(
         state = state if is_traced(state) else jax.device_get(state)
 
     def as_model(w: Array, b: Array) -> tuple[Array, Array]:
-        w = w if sparse else w.swapaxes(-1, -2)
-        return as_leaves(*((w[..., 0], b[..., 0]) if b.shape[-1] == 1 else (w, b)), origin, dtype)
+        w, b = unshifted(w if sparse else w.swapaxes(-1, -2), b, origin, dtype)
+        return (
+            (as_leaf(w[..., 0]), as_leaf(b[..., 0]))
+            if b.shape[-1] == 1
+            else (as_leaf(w), as_leaf(b))
+        )
 
     curves = {
         "mistakes": state.history[: epochs if is_traced(state) else state.steps],

@@ -5,16 +5,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, as_leaf, is_traced, matmul
+from jaxclf.core.arrays import Array, is_traced, matmul
 from jaxclf.core.data import Data
 
 __all__ = [
-    "as_leaves",
     "check_choice",
     "check_count",
     "check_init",
     "known_classes",
     "shifted_bias",
+    "unshifted",
 ]
 
 # Beyond this ratio of offset to signal, float32 scores keep fewer than five digits.
@@ -56,7 +56,7 @@ def shifted_bias(w: Array, b: Array, origin: Array) -> Array:
     return np.asarray(b, np.float64) + np.asarray(origin, np.float64) @ np.asarray(w, np.float64)
 
 
-def as_leaves(w: Array, b: Array, origin: Array, dtype: Any) -> tuple[Array, Array]:
+def unshifted(w: Array, b: Array, origin: Array, dtype: Any) -> tuple[Array, Array]:
     """A layer that was trained on `X - origin`, as one for `X`; in float64 if it needs that."""
     bias = shifted_bias(w, b, -origin)
     if is_traced(bias):
@@ -64,4 +64,4 @@ def as_leaves(w: Array, b: Array, origin: Array, dtype: Any) -> tuple[Array, Arr
     w = np.asarray(w)
     signal = 1 + np.abs(np.asarray(b)).max()
     dtype = np.float64 if (np.abs(origin) @ np.abs(w)).max() > _DISTANT * signal else dtype
-    return as_leaf(w.astype(dtype)), as_leaf(np.asarray(bias, dtype))
+    return w.astype(dtype), np.asarray(bias, dtype)

@@ -9,7 +9,6 @@ import numpy as np
 from jaxclf.core.arrays import Array, bucket, is_traced, namespace, pad_rows, working_dtype
 from jaxclf.core.data import Data, labelled, positive
 from jaxclf.core.info import Info, conclude
-from jaxclf.core.loop import solve
 from jaxclf.core.sparse import dense
 from jaxclf.solvers.sequential import refuse_derivatives, sequential_precision
 from jaxclf.solvers.splits import growth
@@ -89,7 +88,7 @@ def fit(
         rules = Rules(*limits, criterion, len(data.classes or ()))
         target, weight = pad_rows(data.y, rows, np.uint32), pad_rows(weight, rows, exact)
         problem = growth.Problem(features, target, weight, rules, widest)
-        state = solve(growth.init, growth.step, problem, progress=progress)
+        state = growth.grow(problem, progress)
     model = _assemble(data, state, criterion)
     objective = (model.costs() * (model.child == 0)).sum()
     return model, conclude(Info(state.status, state.steps, np.float32(0), objective), valid)

@@ -20,7 +20,6 @@ from jaxclf.solvers.splits.criteria import Best, Level, Rules, cost, tie
 
 __all__ = ["Columns"]
 
-_THREADED_ENTRIES = 2**17
 _LOG_ERROR = 0.001
 
 
@@ -36,14 +35,15 @@ class Columns(NamedTuple):
 
     def search(self, rules: Rules, level: Level) -> Array:
         """The `Best` of each slot."""
-        nodes, d = _count_rows(rules, level), len(self.start)
-        if len(self.entries) < _THREADED_ENTRIES:
-            return _search(self, rules, level, nodes, 0, d)
-        # XLA runs independent kernels on separate threads.
-        work = jnp.cumsum(self.stop - self.start)
-        middle = (work <= work[-1] // 2).sum()
-        first, second = (_search(self, rules, level, nodes, *r) for r in ((0, middle), (middle, d)))
-        return jnp.where((second[:, 0] > first[:, 0] + tie(nodes.total))[:, None], second, first)
+        return _search(self, rules, level, _count_rows(rules, level))
+
+    def parts(self, count: int) -> list["Columns"]:
+        """The features in `count` ranges of about equal work, in order."""
+        work = np.cumsum(self.stop - self.start)
+        part = (work * count // (work[-1] + 1)).astype(int)
+        return [
+            self._replace(stop=np.where(part == i, self.stop, self.start)) for i in range(count)
+        ]
 
     def above(self, level: Level, best: Array) -> Array:
         """(n,) whether each row is above its slot's threshold."""
@@ -74,10 +74,7 @@ def _count_rows(rules: Rules, level: Level) -> _Nodes:
 
 
 @sequential
-def _search(
-    columns: Columns, rules: Rules, level: Level, nodes: _Nodes, first: Any, stop: Any
-) -> Array:
-    """The best splits among the features from `first` to `stop`."""
+def _search(columns: Columns, rules: Rules, level: Level, nodes: _Nodes) -> Array:
     dtype, counts = level.weight.dtype, jnp.zeros_like(nodes.rows)
 
     def open_slot(slot: Array, skip: Array) -> Array:
@@ -88,9 +85,18 @@ def _search(
         )
 
     def scan(feature: Array, carry: Any) -> Any:
-        return _scan(
-            columns, rules, level, nodes, feature, carry[0], repeat(level.size, _clear, carry[1])
-        )
+        def clear_and_scan(carry: Any) -> Any:
+            return _scan(
+                columns,
+                rules,
+                level,
+                nodes,
+                feature,
+                carry[0],
+                repeat(level.size, _clear, carry[1]),
+            )
+
+        return when(columns.start[feature] < columns.stop[feature], clear_and_scan, carry)
 
     def as_decrease(slot: Array, best: Array) -> Array:
         before = cost(nodes.weight[slot], rules.criterion) + tie(nodes.total[slot])
@@ -102,7 +108,7 @@ def _search(
         jnp.tile(jnp.array(Best(), dtype), (level.slots, 1)),
         _Seen(jnp.zeros_like(nodes.weight), counts, counts, skip),
     )
-    best, _ = jax.lax.fori_loop(jnp.uint32(first), jnp.uint32(stop), scan, start)
+    best, _ = repeat(len(columns.start), scan, start)
     return repeat(level.size, as_decrease, best)
 
 

@@ -27,7 +27,7 @@ class Rules:
         return ((weight > 0).sum() > 1) & (rows >= self.split_rows)
 
     def allow(self, rows: Array, weight: Array, all_rows: Array, total: Array) -> Array:
-        """Whether a side of so many rows and so much weight, and the other side, are large enough."""
+        """Whether both sides are large enough, given the rows and the weight of one."""
         xp = namespace(rows)
         heavy = xp.minimum(weight, total - weight) >= self.leaf_weight - tie(total)
         return heavy & (xp.minimum(rows, all_rows - rows) >= self.leaf_rows)

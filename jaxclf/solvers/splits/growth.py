@@ -3,20 +3,26 @@
 Nodes are numbered in that order too, so a tree on n rows needs fewer than 2n whatever its depth.
 """
 
+import functools
+import sys
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array
+from jaxclf.core.arrays import Array, is_staged
 from jaxclf.core.info import Status, first_status
+from jaxclf.core.loop import in_parallel, solve, worker_count
 from jaxclf.core.pytree import pytree, static
 from jaxclf.solvers.splits.columns import Columns
-from jaxclf.solvers.splits.criteria import Best, Level, Rules
+from jaxclf.solvers.splits.criteria import Best, Level, Rules, tie
 from jaxclf.solvers.splits.table import Table
 
-__all__ = ["Problem", "State", "init", "step"]
+__all__ = ["Problem", "State", "grow"]
+
+_ENTRIES_PER_THREAD = 2**16
 
 
 @pytree
@@ -46,7 +52,31 @@ class State(NamedTuple):
     residual: Array
 
 
-def init(problem: Problem) -> State:
+def grow(problem: Problem, progress: bool = False) -> State:
+    """Split level after level, until none is left or the depth is reached."""
+    features = problem.features
+    threads = min(worker_count(), len(features[0]) // _ENTRIES_PER_THREAD)
+    if is_staged(problem) or isinstance(features, Table) or threads < 2:
+        return solve(_init, _step, problem, progress=progress)
+
+    # XLA gives a search one thread, so each range of features gets a call of its own.
+    problem, parts = (
+        jax.device_put(problem, jax.local_devices(backend="cpu")[0]),
+        features.parts(threads),
+    )
+    shares = [
+        replace(problem, features=part._replace(entries=problem.features[0])) for part in parts
+    ]
+    state = jax.jit(_init)(problem)
+    while int(state.status) == Status.RUNNING:
+        found = in_parallel(functools.partial(_search_now, state), shares)
+        state = _split(problem, state, found)
+        if progress:
+            print(f"level {int(state.steps)}, {int(state.residual):,} new nodes", file=sys.stderr)
+    return state
+
+
+def _init(problem: Problem) -> State:
     capacity = 3 * problem.widest  # Room to write a whole level after the last node.
     return State(
         jnp.where(problem.weight > 0, 0, capacity - 1).astype(np.uint32),
@@ -55,12 +85,32 @@ def init(problem: Problem) -> State:
     )  # fmt: skip
 
 
-def step(problem: Problem, state: State) -> State:
-    """Split the newest level."""
-    size, rules, steps = state.residual, problem.rules, state.steps + 1
-    slot_of = jnp.minimum(state.node_of - state.first, size)  # Older nodes wrap around.
-    level = Level(slot_of, problem.target, problem.weight, size, problem.widest + 1)
-    found = problem.features.search(rules, level)
+def _step(problem: Problem, state: State) -> State:
+    return _split(problem, state, [_search(problem, state)])
+
+
+def _level(problem: Problem, state: State) -> Level:
+    slot_of = jnp.minimum(state.node_of - state.first, state.residual)  # Older nodes wrap around.
+    return Level(slot_of, problem.target, problem.weight, state.residual, problem.widest + 1)
+
+
+@jax.jit
+def _search(problem: Problem, state: State) -> Array:
+    return problem.features.search(problem.rules, _level(problem, state))
+
+
+def _search_now(state: State, problem: Problem) -> Array:
+    return _search(problem, state).block_until_ready()
+
+
+@jax.jit
+def _split(problem: Problem, state: State, searches: list[Array]) -> State:
+    """Make the best splits that the searches found; of equal ones, the first search's."""
+    level, rules, steps = _level(problem, state), problem.rules, state.steps + 1
+    found, slot_of, size = searches[0], level.slot_of, level.size
+    for other in searches[1:]:
+        margin = tie(jnp.zeros_like(found[:, 0]).at[slot_of].add(problem.weight))
+        found = jnp.where((other[:, 0] > found[:, 0] + margin)[:, None], other, found)
     best = Best(*found.T)
     accepted = best.decrease >= rules.decrease
     count = jnp.cumsum(accepted, dtype=np.uint32)

@@ -51,15 +51,16 @@ def _search(table: Table, rules: Rules, level: Level) -> Array:
     def add_row(carry: Any) -> Any:
         row, weight, rows = carry
         weight = add(weight, level.target[row], table.exceeds[row] * level.weight[row])
-        return links[row], weight, rows + table.exceeds[row]
+        return links[row], weight, add(rows, row & 1, table.exceeds[row])
 
     def search_slot(slot: Array, best: Array) -> Array:
         first = (
             links[n + slot],
             jnp.zeros((rules.n_classes, width), dtype),
-            jnp.zeros(width, np.int32),
+            jnp.zeros((2, width), np.int32),
         )
         _, weight, rows = jax.lax.while_loop(lambda carry: carry[0] < n, add_row, first)
+        rows = rows[0] + rows[1]  # Counted in two halves, which XLA updates in place.
         return when(
             rules.splittable(weight[:, 0], rows[0]),
             lambda best: put(best, slot, _choose(table, rules, weight, rows)),
