@@ -14,9 +14,10 @@ from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import dense, is_sparse
+from jaxclf.core.views import evaluate
 from jaxclf.solvers.starts import check_init, known_classes
 
-__all__ = ["NaiveBayes", "fit"]
+__all__ = ["NaiveBayes", "fit", "joint_log_likelihood"]
 
 _TILE_ENTRIES = 2**16
 _IMPOSSIBLE = -1e30  # Stands for log 0, so that scores and their derivatives stay finite.
@@ -129,6 +130,11 @@ def fit(
     finite = xp.isfinite(objective) & xp.isfinite(model.variance).all()
     status = xp.where(finite, np.int32(Status.CONVERGED), np.int32(Status.OVERFLOW))
     return model, conclude(Info(status, np.int32(1), np.float32(0), objective), valid)
+
+
+def joint_log_likelihood(model: NaiveBayes, X: Any) -> Array:
+    """(n, k) log P(class) + log p(x | class), with a column for each class even of two."""
+    return evaluate(NaiveBayes.joint_log_likelihood, model, X)
 
 
 def _moments(data: Data, k: int) -> tuple[Array, Array, Array]:

@@ -14,6 +14,7 @@ from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, decision_function, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import is_sparse
+from jaxclf.core.views import evaluate
 from jaxclf.solvers.starts import check_choice
 
 __all__ = ["Activation", "Network", "apply", "features", "forward", "init"]
@@ -129,7 +130,7 @@ def features(model: Network, X: Any, layer: int = -1) -> Array:
     """(n, width) outputs of a hidden layer; those of the last are the learned map φ(x; w)."""
     if not -(count := len(model.weights) - 1) <= layer < count:
         raise ValueError(f"The network has {count} hidden layers, so there is no layer {layer}.")
-    return decision_function(_HiddenLayer(model, layer), X)
+    return evaluate(_hidden_layer, model, X, layer)
 
 
 def forward(model: Network, X: Any, dropout: Any = None, key: Array | None = None) -> list[Array]:
@@ -148,19 +149,8 @@ def forward(model: Network, X: Any, dropout: Any = None, key: Array | None = Non
     return layers
 
 
-@pytree
-class _HiddenLayer(Model):
-    """A layer's outputs as scores, so that they get the checks and batches of a prediction."""
-
-    network: Network
-    layer: int = static()
-
-    @property
-    def n_features(self) -> int:
-        return self.network.n_features
-
-    def scores(self, X: Array) -> Array:
-        return forward(self.network, X)[:-1][self.layer]
+def _hidden_layer(model: Network, X: Array, layer: int) -> Array:
+    return forward(model, X)[:-1][layer]
 
 
 def _as_array(value: Any) -> Array:

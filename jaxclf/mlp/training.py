@@ -98,7 +98,11 @@ def fit(
     data = checked_data(X, y, sample_weight, head, known_classes(classes, init))
     first_key, split_key, key = _split(jax.random.key(0) if key is None else key)
     model = _first_network(data, first_key, hidden, head, activation, init)
-    valid = data.valid & _check_penalties(l2, l1, dropout) & positive("patience", patience)
+    valid = (
+        data.valid
+        & _check_penalties(l2, l1, dropout)
+        & positive("patience", patience, infinite=True)
+    )
     valid &= tol is None or positive("tol", tol, zero=True)
 
     data, held_out = _hold_out(data, validation, model, split_key)

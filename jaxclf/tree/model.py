@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, namespace
 from jaxclf.core.labels import Classes
-from jaxclf.core.model import Model, decision_function
+from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
+from jaxclf.core.views import evaluate
 from jaxclf.solvers.splits.criteria import cost
 
 __all__ = ["Tree", "feature_importances", "leaves", "split_nodes"]
@@ -91,7 +92,7 @@ def split_nodes(child: np.ndarray) -> list[np.ndarray]:
 
 def leaves(model: Tree, X: Any) -> Array:
     """(n,) the number of the node in which each row ends."""
-    return decision_function(_Leaves(model), X)
+    return evaluate(Tree.descend, model, X)
 
 
 def feature_importances(model: Tree) -> Array:
@@ -102,17 +103,3 @@ def feature_importances(model: Tree) -> Array:
     size: dict[str, Any] = {"minlength" if xp is np else "length": model.width}
     total = xp.bincount(feature, decrease, **size)
     return total / (total.sum() + (total.sum() == 0))
-
-
-@pytree
-class _Leaves(Model):
-    """Leaf numbers as scores, so that they get the checks and batches of a prediction."""
-
-    tree: Tree
-
-    @property
-    def n_features(self) -> int:
-        return self.tree.width
-
-    def scores(self, X: Array) -> Array:
-        return self.tree.descend(X)
