@@ -3,6 +3,7 @@
 import importlib.util
 from types import ModuleType
 
+from jaxclf.calibration import calibrate
 from jaxclf.core.info import ConvergenceWarning, FitError, Info, Status
 from jaxclf.core.model import Model, decision_function, predict, predict_proba
 from jaxclf.core.pytree import pytree, static
@@ -14,6 +15,7 @@ __all__ = [
     "Info",
     "Model",
     "Status",
+    "calibrate",
     "decision_function",
     "load",
     "predict",

@@ -1,0 +1,95 @@
+"""Running a fit on each fold, and looking at the rows that it did not see."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_staged, is_traced, on_host
+from jaxclf.core.data import unlabelled
+from jaxclf.core.info import Info
+from jaxclf.core.loop import in_parallel
+from jaxclf.core.members import Fit, stack_rows
+from jaxclf.core.model import Model
+from jaxclf.core.sparse import dense
+from jaxclf.kernels import RBF
+from jaxclf.selection.folds import Folds, resolve_folds
+
+__all__ = ["Study", "fit_options"]
+
+_KERNEL_FIELDS = ("gamma", "coef0", "degree")
+
+#: `(model, X, rows, weight)`, of a fold's model and test rows, to a pytree of arrays.
+Judge = Callable[[Model, Array, Array, Array], Any]
+
+
+class Study(NamedTuple):
+    """Checked rows and their folds. `y` is as the user gave it."""
+
+    X: Array
+    y: Array
+    weight: Array
+    folds: Folds
+
+    @classmethod
+    def of(cls, X: Any, y: Any, sample_weight: Any, folds: Any, key: Array | None) -> "Study":
+        rows, y = unlabelled(X, sample_weight), on_host(y)
+        if y.shape[:1] != rows.X.shape[:1]:
+            raise ValueError(f"y has shape {y.shape}, but X has {rows.X.shape[0]} rows.")
+        return cls(rows.X, y, rows.weight, resolve_folds(folds, key, rows.X, y, rows.weight))
+
+    def tested(self, fold: int) -> tuple[np.ndarray, Array]:
+        """A concrete fold's test rows and their weights."""
+        weight = self.folds.test[fold] * self.weight
+        return np.flatnonzero(weight), weight[weight > 0]
+
+    def run(self, fit: Fit, options: dict[str, Any], judge: Judge, fold: int) -> tuple[Any, Info]:
+        """The judge's result on one concrete fold, and how its fit ended."""
+        weight = self.folds.train[fold] * self.weight
+        model, info = fit(self.X, self.y, sample_weight=weight, **options)
+        rows, weight = self.tested(fold)
+        return judge(model, self.X[rows], rows, weight), _without_history(info)
+
+    def run_all(self, fit: Fit, options: dict[str, Any], judge: Judge) -> tuple[Any, Info]:
+        """`run` of each fold, stacked: on threads if concrete, and one after another if traced."""
+        if not is_staged(self, options):
+            run = functools.partial(self.run, fit, options, judge)
+            return jax.tree.map(
+                lambda *each: np.stack(each), *in_parallel(run, range(len(self.folds)))
+            )
+        rows, real = self.test_rows()
+        X, test = dense(self.X), jnp.take_along_axis(self.folds.test * self.weight, rows, 1) * real
+
+        def run_traced(fold: tuple[Array, Array, Array]) -> tuple[Any, Info]:
+            train, rows, test = fold
+            model, info = fit(self.X, self.y, sample_weight=train * self.weight, **options)
+            return judge(model, jnp.asarray(X)[rows], rows, test), _without_history(info)
+
+        return jax.lax.map(run_traced, (self.folds.train, rows, test))
+
+    def test_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """(folds, size) rows that cover each fold's test rows, and which of them are not padding."""
+        if is_traced(self.folds):
+            return stack_rows([np.arange(len(self.y))] * len(self.folds))
+        return stack_rows([np.flatnonzero(test) for test in self.folds.test])
+
+
+def fit_options(options: dict[str, Any]) -> dict[str, Any]:
+    """A fit's keywords, with `gamma`, `coef0` and `degree` moved into the kernel, RBF by default."""
+    fields = {name: options[name] for name in _KERNEL_FIELDS if name in options}
+    if not fields:
+        return options
+    kernel = options.get("kernel") or RBF(1.0)
+    if lacking := fields.keys() - vars(kernel).keys():
+        raise ValueError(f"The kernel {type(kernel).__name__} has no {min(lacking)}.")
+    rest = {name: value for name, value in options.items() if name not in fields}
+    return rest | {"kernel": dataclasses.replace(kernel, **fields)}
+
+
+def _without_history(info: Info) -> Info:
+    """Histories differ in length from fold to fold."""
+    return Info(info.status, info.steps, info.residual, info.objective)

@@ -1,0 +1,128 @@
+"""Searching a grid of hyperparameters."""
+
+import dataclasses
+import itertools
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_staged
+from jaxclf.core.info import ConvergenceWarning, FitError, Info
+from jaxclf.core.loop import in_parallel
+from jaxclf.core.members import Fit
+from jaxclf.core.model import Model
+from jaxclf.selection.held_out import Study, fit_options
+from jaxclf.selection.metrics import Metric, accuracy, r_squared
+from jaxclf.selection.validation import judge_by
+
+__all__ = ["GridSearch", "grid_search"]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class GridSearch:
+    """The result of `grid_search`.
+
+    Attributes:
+        grid: the values that were tried, by name.
+        scores: an axis for each name in `grid`, and a last one for the folds. NaN is a failed fit.
+        model, info: the fit on all rows at `best_params`; None without `refit`.
+    """
+
+    grid: dict[str, list[Any]]
+    scores: np.ndarray
+    model: Model | None = None
+    info: Info | None = None
+
+    @property
+    def mean_scores(self) -> np.ndarray:
+        return self.scores.mean(-1)
+
+    @property
+    def best_score(self) -> float:
+        return float(np.nanmax(self.mean_scores))
+
+    @property
+    def best_params(self) -> dict[str, Any]:
+        """The point with the highest mean score; of several, the first."""
+        best = np.unravel_index(np.nanargmax(self.mean_scores), self.scores.shape[:-1])
+        return {name: values[i] for (name, values), i in zip(self.grid.items(), best, strict=True)}
+
+    def __repr__(self) -> str:
+        return f"GridSearch(best_params={self.best_params}, best_score={self.best_score:.4f})"
+
+
+def grid_search(
+    fit: Fit,
+    X: Any,
+    y: Any,
+    grid: Mapping[str, Any],
+    *,
+    folds: Any = 5,
+    metric: Metric | None = None,
+    shuffle: Array | None = None,
+    sample_weight: Any = None,
+    refit: bool = True,
+    progress: bool = False,
+    **options: Any,
+) -> GridSearch:
+    """Cross-validate every combination of the values in `grid`, and refit at the highest score.
+
+    `grid` maps keywords of `fit`, or `gamma`, `coef0` and `degree` of its kernel, to their values.
+    The other arguments are those of `cross_validate`. A point where a fit fails scores NaN.
+
+    >>> import jaxclf as jc
+    >>> X, y = [[0.0], [1.0], [8.0], [9.0], [16.0], [17.0]], [0, 0, 1, 1, 0, 0]
+    >>> grid_search(jc.svm.fit, X, y, {"C": [0.01, 10.0], "gamma": [0.1]}, folds=2).best_params
+    {'C': 10.0, 'gamma': 0.1}
+    """
+    axes = {name: _values(name, values, options) for name, values in grid.items()}
+    study = Study.of(X, y, sample_weight, folds, shuffle)
+    if is_staged(study, axes, options):
+        raise ValueError(
+            "grid_search needs concrete input; under a transformation, vmap cross_validate."
+        )
+    points = [
+        fit_options(options | dict(zip(axes, values, strict=True)))
+        for values in itertools.product(*axes.values())
+    ]
+    scores = _score_each(fit, study, points, metric, progress)
+    if np.isnan(scores).any(1).all():
+        raise FitError("No point of the grid has a score on every fold.")
+    result = GridSearch(axes, scores.reshape(*map(len, axes.values()), -1))
+    if not refit:
+        return result
+    best = fit_options(options | result.best_params)
+    return GridSearch(axes, result.scores, *fit(X, y, sample_weight=sample_weight, **best))
+
+
+def _values(name: str, values: Any, options: dict[str, Any]) -> list[Any]:
+    if name in options:
+        raise ValueError(f"{name} is given both in the grid and as a keyword.")
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    if not isinstance(values, list | tuple | range) or not values:
+        raise ValueError(f"grid[{name!r}] must be a list of values to try, but is {values!r}.")
+    return list(values)
+
+
+def _score_each(
+    fit: Fit, study: Study, points: list[dict[str, Any]], metric: Metric | None, progress: bool
+) -> np.ndarray:
+    """(points, folds) scores, from a fit for each."""
+    judge, failures = judge_by(study, metric, accuracy, r_squared), []
+
+    def score(task: tuple[dict[str, Any], int]) -> float:
+        try:
+            return float(study.run(fit, task[0], judge, task[1])[0])
+        except FitError as error:
+            failures.append(error)
+            return np.nan
+
+    tasks = list(itertools.product(points, range(len(study.folds))))
+    scores = in_parallel(score, tasks, progress=progress)
+    if failures:
+        message = f"{len(failures)} of {len(tasks)} fits failed, and score NaN. {failures[0]}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return np.reshape(scores, (len(points), -1))
