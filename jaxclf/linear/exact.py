@@ -2,29 +2,37 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, namespace, pad_rows, precision
+from jaxclf.core.arrays import (
+    Array,
+    bucket,
+    is_staged,
+    is_traced,
+    namespace,
+    on_host,
+    pad_rows,
+    precision,
+)
 from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve
 from jaxclf.core.sparse import is_sparse
 from jaxclf.linear.criterion import Criterion
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers import newton
-from jaxclf.solvers.designs import Dense, Sparse
+from jaxclf.solvers.designs import Dense, Sparse, span
 from jaxclf.solvers.newton_derivative import attach_derivatives
-from jaxclf.solvers.objective import Objective
+from jaxclf.solvers.objective import Objective, Problem
 from jaxclf.solvers.terms import Absolute, Hinge
 
-__all__ = ["SMALL", "fit_exactly", "in_enough_precision", "minimise", "state_objective"]
+__all__ = ["constant", "fit_exactly", "state_objective", "state_problem"]
 
-#: Up to this many multiplications in a pass over the data, float64 and full accuracy cost little.
-SMALL = 2**17
+# Up to this many multiplications in a pass over the data, float64 and full accuracy cost little.
+_SMALL = 2**17
 _DEFAULT_TOL = 1e-4
 # With more features than this, and than rows, the weights are held as coefficients of the rows.
 _WIDE = 1024
@@ -40,23 +48,30 @@ def fit_exactly(
     settings: Settings,
     dtype: Any,
 ) -> tuple[Array, Info]:
-    """The optimal (m, d + 1) weights and biases for the rows `X - origin`, from `start`."""
+    """The optimal (m, d + 1) weights and biases for the rows `X - origin`, from `start`.
+
+    A concrete fit that float32 cannot certify is done again in float64.
+    """
     n, d = X.shape
     staged = is_staged(X, target, weight, criterion, start, settings)
-    small = (len(X.data) if is_sparse(X) else n * d) * target.shape[1] <= SMALL
+    small = (len(X.data) if is_sparse(X) else n * d) * target.shape[1] <= _SMALL
+    tight = small or dtype == np.float64
     in_rows = d > max(n, _WIDE) and criterion.lasso is None and settings.init is None
 
-    def attempt(dtype: Any, tight: bool) -> tuple[Array, Info]:
+    def attempt(dtype: Any) -> tuple[Array, Info]:
         rows = n if staged else bucket(n)
         design = (
             Sparse.of(X, rows, dtype) if is_sparse(X) else Dense(pad_rows(X, rows, dtype, origin))
         )
         objective = state_objective(design, rows, target, weight, criterion, settings, dtype)
-        solved, first = jax.lax.stop_gradient(objective) if staged else objective, start
+        solved, first = constant(objective), start
         if in_rows:
-            solved = dataclasses.replace(solved, design=_span(solved.design))
+            solved = dataclasses.replace(solved, design=span(solved.design))
             first = namespace(start).pad(start[:, -1:], ((0, 0), (rows, 0)))
-        state, info = minimise(solved, first, settings, tight)
+        problem = state_problem(solved, first, settings, _DEFAULT_TOL, tight)
+        state = solve(newton.init, newton.step, problem, progress=settings.progress)
+        fields = state.outcomes, state.counts, state.residuals, state.values
+        info = Info(*(on_host(field)[:, 0] for field in fields))
         if staged:
             point, value = _differentiable_answer(objective, state, in_rows)
             return point, dataclasses.replace(info, objective=value)
@@ -64,22 +79,14 @@ def fit_exactly(
         point = _answer(objective, state, in_rows)
         return np.asarray(_centre_bias(objective, point, state.image, state), np.float64), info
 
-    return in_enough_precision(attempt, dtype, small, staged)
-
-
-def in_enough_precision(
-    attempt: Callable[[Any, bool], tuple[Any, Info]], dtype: Any, small: bool, staged: bool
-) -> tuple[Any, Info]:
-    """Call `attempt(dtype, tight)`; a concrete fit that float32 fails is done again in float64."""
-    tight = small or dtype == np.float64
     if staged:
-        return attempt(dtype, tight)
+        return attempt(dtype)
     if not tight:
-        result, info = attempt(dtype, tight)
+        point, info = attempt(dtype)
         if np.max(info.status) <= Status.MAX_STEPS:
-            return result, info
+            return point, info
     with precision(np.float64):
-        return attempt(np.dtype(np.float64), tight)
+        return attempt(np.float64)
 
 
 def state_objective(
@@ -101,30 +108,25 @@ def state_objective(
     return Objective(design, loss, weight, ridge, lasso, settings.bias)
 
 
-def minimise(
-    objective: Objective, start: Array, settings: Settings, tight: bool
-) -> tuple[newton.State, Info]:
-    """Run the solver; by default, if `tight`, for as many digits as the precision allows."""
+def state_problem(
+    objective: Objective, start: Array, settings: Settings, default_tol: float, tight: bool
+) -> Problem:
+    """What a solver is given. If `tight`, it aims by default for nearly all digits."""
     dtype = objective.weight.dtype
-    tol = _DEFAULT_TOL if settings.tol is None else settings.tol
+    tol = default_tol if settings.tol is None else settings.tol
     aim = np.finfo(dtype).eps ** 0.85 if tight and settings.tol is None else tol
-    numbers = [_cast(value, dtype) for value in (start, tol, aim, settings.max_steps)]
-    problem = newton.Problem(
-        objective, *jax.lax.stop_gradient(numbers) if is_traced(numbers) else numbers
-    )
-    state = solve(newton.init, newton.step, problem, progress=settings.progress)
-    fields = state.outcomes, state.counts, state.residuals, state.values
-    return state, Info(*(namespace(field).asarray(field)[:, 0] for field in fields))
+    numbers = (_cast(value, dtype) for value in (start, tol, aim, settings.max_steps))
+    return constant(Problem(objective, *numbers))
+
+
+def constant(tree: Any) -> Any:
+    """`stop_gradient`, which leaves concrete arrays in NumPy."""
+    return jax.lax.stop_gradient(tree) if is_traced(tree) else tree
 
 
 def _cast(value: Any, dtype: Any) -> Array:
     with np.errstate(over="ignore"):  # The solver reports the overflow.
         return namespace(value).asarray(value, dtype)
-
-
-@jax.jit
-def _span(design: Any) -> Any:
-    return design.span()
 
 
 @jax.jit

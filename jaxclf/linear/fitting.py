@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, is_traced, namespace, pad_rows, working_dtype
 from jaxclf.core.data import Data
-from jaxclf.core.info import Info, Status, conclude
+from jaxclf.core.info import Info, conclude, flag_invalid
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.linear.criterion import Criterion
-from jaxclf.linear.exact import fit_exactly
+from jaxclf.linear.exact import constant, fit_exactly
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers.batches import SparseRows
@@ -19,7 +19,7 @@ from jaxclf.solvers.descent import Descent, Loss, minimize
 from jaxclf.solvers.designs import Sparse
 from jaxclf.solvers.terms import Logistic, Softmax, Squares
 
-__all__ = ["descend", "fit_columns", "fit_model", "single"]
+__all__ = ["descend", "fit_columns", "fit_model", "single", "sink_absent"]
 
 # Sparse rows are expanded if that at most triples their size, or if they are narrow and few.
 _FULL_ENOUGH, _NARROW, _FEW_ENTRIES = 0.1, 1024, 2**24
@@ -33,11 +33,15 @@ def fit_model(
     model, info = fit_columns(data, target.reshape(len(target), -1), criterion, settings)
     w, b = (model.w[:, 0], model.b[0, ...]) if target.ndim == 1 else (model.w, model.b)
     if criterion.term.coupled:
-        # A class without weight has no optimal bias; a low one keeps it from ever being predicted.
-        xp = namespace(b, data.weight, target)
-        present = (target & (data.weight > 0)[:, None]).any(0)
-        b = xp.where(present, b, xp.minimum(b, xp.where(present, b, np.inf).min() - 1))
+        b = sink_absent(b, data)
     return LinearModel(w, b, data.classes, model.probabilistic), conclude(single(info), data.valid)
+
+
+def sink_absent(bias: Array, data: Data) -> Array:
+    """A class without weight has no optimal bias; a low one keeps it from being predicted."""
+    present = data.class_weights() > 0
+    xp = namespace(bias, present)
+    return xp.where(present, bias, xp.minimum(bias, xp.where(present, bias, np.inf).min() - 1))
 
 
 def single(info: Info) -> Info:
@@ -58,22 +62,16 @@ def fit_columns(
         X = dense(X)
     origin = None
     if settings.bias and not is_sparse(X):
-        origin = _constant(dataclasses.replace(data, X=X).centre())
+        origin = constant(dataclasses.replace(data, X=X).centre())
     start, level = _start(data, target, criterion, settings, origin), 0
     if criterion.term is Squares and settings.bias:
-        level = _constant(_mean(target, data.weight))
+        level = constant(_mean(target, data.weight))
         target, start = target - level, _shift_bias(start, -level)
     route = fit_exactly if settings.optimizer is None else _fit_by_descent
     point, info = route(X, origin, target, data.weight, criterion, start, settings, dtype)
     w, b = point[:, :-1].T, point[:, -1] + level
     b = b if origin is None else b - (origin[:, None] * w).sum(0)
-    status = namespace(info.status, valid).where(valid, info.status, np.int32(Status.INVALID_INPUT))
-    model = LinearModel(w, b, None, criterion.term in (Logistic, Softmax))
-    return model, dataclasses.replace(info, status=status)
-
-
-def _constant(array: Array) -> Array:
-    return jax.lax.stop_gradient(array) if is_traced(array) else array
+    return LinearModel(w, b, None, criterion.term in (Logistic, Softmax)), flag_invalid(info, valid)
 
 
 def _mean(columns: Array, weight: Array) -> Array:
@@ -126,7 +124,7 @@ def descend(
         params,
         rows,
         weight,
-        (criterion, fixed),
+        fixed,
         optimizer=settings.optimizer,
         epochs=settings.epochs,
         batch_size=settings.batch_size,

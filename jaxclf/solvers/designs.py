@@ -12,12 +12,14 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, is_traced, matmul, pad_rows, round_up
 from jaxclf.core.pytree import pytree
+from jaxclf.kernels import Kernel, kernel_matmul
 
-__all__ = ["Dense", "Gram", "RowSpace", "Sparse", "Span"]
+__all__ = ["Dense", "Gram", "KernelRows", "RowSpace", "Sparse", "Span", "span"]
 
 # XLA's sparse product on the CPU is six times faster with eight columns than with fewer.
 _SPARSE_COLUMNS = 8
 _GROUP = 32
+_GRAM_ENTRIES = 2**26
 
 
 @pytree
@@ -107,6 +109,12 @@ def _sparse_product(A: Any, vectors: Array) -> Array:
     return (A @ jnp.pad(vectors.T, ((0, 0), (0, max(_SPARSE_COLUMNS - count, 0)))))[:, :count].T
 
 
+@jax.jit
+def span(design: Any) -> "RowSpace":
+    """The fastest form of a design in which weights are coefficients of the rows."""
+    return design.span()
+
+
 class RowSpace:
     """Weights held as coefficients of the n rows, for kernels and for more features than rows.
 
@@ -136,6 +144,12 @@ class Gram(RowSpace):
 
     def norms(self) -> Array:
         return jnp.diagonal(self.K)
+
+    def row(self, index: Array) -> Array:
+        return self.K[index]
+
+    def span(self) -> RowSpace:
+        return self
 
 
 @pytree
@@ -171,3 +185,32 @@ class Span(RowSpace):
 
     def norms(self) -> Array:
         return self.rows.norms()
+
+
+@pytree
+class KernelRows(RowSpace):
+    """Points in a kernel's feature space. Their products are computed anew each time, in tiles."""
+
+    kernel: Kernel
+    points: Array
+
+    @property
+    def width(self) -> int:
+        return len(self.points)
+
+    def row(self, index: Array) -> Array:
+        return self.kernel.matrix(self.points, self.points[index][None])[:, 0]
+
+    def image(self, coefficients: Array) -> Array:
+        return kernel_matmul(self.kernel, self.points, self.points, coefficients.T).T
+
+    def norms(self) -> Array:
+        return jax.vmap(lambda point: self.kernel.matrix(point, point)[0, 0])(self.points[:, None])
+
+    def span(self) -> RowSpace:
+        """The same rows as a matrix, unless that is too large."""
+        return (
+            self
+            if self.width**2 > _GRAM_ENTRIES
+            else Gram(self.kernel.matrix(self.points, self.points))
+        )

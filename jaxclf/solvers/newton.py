@@ -17,24 +17,13 @@ from jaxclf.core.arrays import Array
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree
 from jaxclf.solvers.hessian import newton_system
-from jaxclf.solvers.objective import Objective
+from jaxclf.solvers.objective import Objective, Problem
 from jaxclf.solvers.terms import Squares, Term
 
-__all__ = ["Problem", "State", "init", "step"]
+__all__ = ["State", "init", "step"]
 
 _GROWTH = 3.0
 _PATIENCE = 5
-
-
-@pytree
-class Problem:
-    """The solver goes on to a residual of `aim` if it can, and has converged at `tol`."""
-
-    objective: Objective
-    start: Array
-    tol: Array
-    aim: Array
-    max_steps: Array
 
 
 @pytree
@@ -181,7 +170,7 @@ def step(problem: Problem, state: State) -> State:
         # Rockafellar's rule: the error of the inner problem is small against the anchor's move.
         mass = objective.weight if objective.loss.kinked else 1 / state.unit
         move = objective.total(mass * (reached - state.anchor) ** 2) / (2 * state.sigma)
-        solved = direction.decrease <= jnp.minimum(0.3 * gap, 1 * move)
+        solved = direction.decrease <= jnp.minimum(0.1 * gap, 1 * move)
         solved &= running & (gap > problem.aim * scale / 2)
         grow = solved & (state.sigma < _largest_sigma(problem, state, reached, scale))
         return dataclasses.replace(
@@ -240,7 +229,11 @@ def _assess(
     if not loss.kinked:
         return value, 0, value, one
     scores, penalty = image + point[:, -1:], objective.penalty(point, image)
-    lagrangian = penalty + total(objective.weight * multiplier * loss.slack(scores))
+    pairing = objective.weight * multiplier * loss.slack(scores)
+    lagrangian = penalty + total(pairing)
+    # Row by row, since the difference of two large sums would be mostly rounding.
+    losses = jnp.where(loss.C < jnp.inf, loss.C, 0) * objective.weight * loss.value(scores)
+    gap = total(losses - (pairing.sum(0) if loss.coupled else pairing))
     # A large C magnifies the least violation of a margin; stretching the point ends them all.
     violation = jnp.where(objective.weight > 0, loss.value(scores), 0).max(1, keepdims=True)
     stretch = 1 / (1 - jnp.minimum(violation, 0.5))
@@ -248,7 +241,7 @@ def _assess(
     scale, hard = jnp.maximum(lagrangian, penalty), loss.C == jnp.inf
     better = (stretched < value) | (hard & (violation < 0.5))
     value = jnp.where(better, stretched, value)
-    gap = jnp.where(hard & ~better, scale, abs(value - lagrangian))
+    gap = jnp.where(better, abs(value - lagrangian), jnp.where(hard, scale, gap))
     return value, gap, scale, jnp.where(better, stretch, one)
 
 

@@ -33,16 +33,18 @@ def attach_derivatives(objective: Objective, point: Array, state: State) -> Arra
     """`point`, the minimum that `state` reached, as a differentiable function of `objective`."""
     argument = multiplier = None
     if kink := stop_gradient(objective).kink:
-        if objective.loss.kinked:
-            # The solver leaves the multipliers of weightless rows unsettled; their slack decides.
-            sigma = jnp.where(objective.weight > 0, state.sigma, 1e6 * state.sigma)
-            slack = kink.slack(state.image + state.point[:, -1:])
-        else:
-            sigma, slack = state.sigma * state.unit, state.point
-        argument = state.anchor + sigma * slack
+        argument = _argument(objective, state)
         multiplier = kink.project(argument)[0]
     parameters = _Parameters(objective, argument, state.unit)
     return differentiable(_conditions, (point, multiplier), parameters, _solve)[0]
+
+
+def _argument(objective: Objective, state: State) -> Array:
+    if not objective.loss.kinked:
+        return state.anchor + state.sigma * state.unit * state.point
+    # The solver leaves the multipliers of weightless rows unsettled; their slack decides.
+    sigma = jnp.where(objective.weight > 0, state.sigma, 1e6 * state.sigma)
+    return state.anchor + sigma * objective.loss.slack(state.image + state.point[:, -1:])
 
 
 def _sigma(parameters: _Parameters) -> Array:

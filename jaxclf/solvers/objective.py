@@ -14,7 +14,7 @@ from jaxclf.core.pytree import pytree, static
 from jaxclf.solvers.designs import RowSpace
 from jaxclf.solvers.terms import Absolute, Term
 
-__all__ = ["Objective"]
+__all__ = ["Objective", "Problem"]
 
 
 @pytree
@@ -75,3 +75,14 @@ class Objective:
         """(1, D + 1) positive: about the Hessian's diagonal, which puts features on one scale."""
         curvature = self.loss.C * self.design.squared().pull(self.weight) + self.ridge
         return jnp.pad(jnp.where(curvature > 0, curvature, 1), ((0, 0), (0, 1)), constant_values=1)
+
+
+@pytree
+class Problem:
+    """A solver goes on to a residual of `aim` if it can, and has converged at `tol`."""
+
+    objective: Objective
+    start: Array
+    tol: Array
+    aim: Array
+    max_steps: Array

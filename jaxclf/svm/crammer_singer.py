@@ -1,16 +1,46 @@
 """Crammer and Singer's multiclass SVM: one problem, with one slack for each row."""
 
+from dataclasses import replace
 from typing import Any
 
-from jaxclf.core.arrays import Array
-from jaxclf.core.data import labelled
-from jaxclf.core.info import Info
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import (
+    Array,
+    as_leaf,
+    bucket,
+    is_staged,
+    is_traced,
+    namespace,
+    on_host,
+    pad_rows,
+    precision,
+    working_dtype,
+)
+from jaxclf.core.data import Data, labelled
+from jaxclf.core.info import Info, conclude
+from jaxclf.core.loop import solve
+from jaxclf.core.sparse import dense
+from jaxclf.kernels import Kernel, Linear, Precomputed
 from jaxclf.linear.criterion import Criterion, one_hot
-from jaxclf.linear.fitting import fit_model
+from jaxclf.linear.exact import constant, state_objective, state_problem
+from jaxclf.linear.fitting import descend, fit_model, sink_absent
+from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
+from jaxclf.solvers import transfer
+from jaxclf.solvers.designs import Gram, KernelRows, span
+from jaxclf.solvers.objective import Objective
 from jaxclf.solvers.terms import CrammerSinger
+from jaxclf.solvers.transfer_derivative import attach_derivatives
+from jaxclf.svm.dual import resolve_kernel
+from jaxclf.svm.job import cast
+from jaxclf.svm.model import KernelModel
 
 __all__ = ["crammer_singer_loss", "fit_crammer_singer"]
+
+_KERNEL_TOL, _FEW_ROWS = 1e-3, 512
 
 
 def fit_crammer_singer(
@@ -18,17 +48,134 @@ def fit_crammer_singer(
     y: Any,
     *,
     C: Any = 1.0,
+    kernel: Kernel | None = None,
     sample_weight: Any = None,
     classes: Any = None,
     init: Any = None,
     **options: Any,
 ) -> tuple[Any, Info]:
-    data = labelled(X, y, sample_weight, classes)
-    return fit_model(data, one_hot(data), Criterion.of(CrammerSinger, C), Settings(init, **options))
+    """Minimise ½ Σⱼ ‖wⱼ‖² + C Σᵢ maxⱼ (sⱼ(xᵢ) + [j ≠ yᵢ] - s_yᵢ(xᵢ)), where sⱼ(x) = wⱼ·φ(x) + bⱼ.
+
+    Each class has an unpenalised bias, with a kernel too. Without a kernel the result is a
+    `LinearModel`. With one it is a `KernelModel`, and `tol` and `info.objective` are as in
+    `jc.svm.fit`. Two classes give the one score s₂ - s₁, which is the binary SVM's at 2C. `X` is
+    (n, d), dense or sparse; `options` are those of `jc.linear.Settings`.
+
+    >>> import jaxclf as jc
+    >>> model, info = fit_crammer_singer([[0.0], [2.0], [4.0]], ["a", "b", "c"], C=10.0)
+    >>> jc.predict(model, [[0.9], [1.1], [3.1]]).tolist()
+    ['a', 'b', 'c']
+    """
+    data, criterion = labelled(X, y, sample_weight, classes), Criterion.of(CrammerSinger, C)
+    settings = Settings(_by_class(init), **options)
+    if kernel is None:
+        model, info = fit_model(data, one_hot(data), criterion, settings)
+    else:
+        model, info = _fit_kernel(data, kernel, criterion, settings)
+    if len(model.classes) == 2:
+        model = _map_columns(lambda array: array[..., 1] - array[..., 0], model)
+    return model, info
 
 
 def crammer_singer_loss(
     model: Any, X: Any, y: Any, *, C: Any = 1.0, sample_weight: Any = None
 ) -> Array:
-    data = labelled(X, y, sample_weight, model.classes)
-    return Criterion.of(CrammerSinger, C).total(model, data, one_hot(data))
+    """The objective of `fit_crammer_singer`, as a pure function of a linear or kernel model."""
+    data, model = labelled(X, y, sample_weight, model.classes), _by_class(model)
+    criterion = Criterion.of(CrammerSinger, C)
+    if isinstance(model, LinearModel):
+        return criterion.total(model, data, one_hot(data))
+    losses = criterion.losses(model.scores(dense(data.X)), one_hot(data), data.weight)
+    return model.squared_norm().sum() / 2 + losses.sum()
+
+
+def _by_class(model: Any) -> Any:
+    """A model of two classes with half its score for each; anything else as it is."""
+    if not isinstance(model, LinearModel | KernelModel) or len(model.classes or ()) != 2:
+        return model
+    return _map_columns(lambda array: namespace(array).stack([-array, array], -1) / 2, model)
+
+
+def _map_columns(function: Any, model: Any) -> Any:
+    names = ("w", "b") if isinstance(model, LinearModel) else ("coef", "bias")
+    return replace(model, **{name: function(on_host(getattr(model, name))) for name in names})
+
+
+def _fit_kernel(
+    data: Data, kernel: Kernel, criterion: Criterion, settings: Settings
+) -> tuple[KernelModel, Info]:
+    kernel, valid = resolve_kernel(kernel, data)
+    valid &= criterion.valid & settings.check()
+    (n, width), staged = data.X.shape, is_staged(data, kernel, criterion, settings)
+    # A move is bound by latency, not by arithmetic, so float64 costs a concrete fit little.
+    dtype, rows = (working_dtype(data.X), n) if staged else (np.dtype(np.float64), bucket(n))
+    origin = None
+    if kernel.stationary or (isinstance(kernel, Linear) and settings.bias):
+        origin = constant(data.centre())
+    points = pad_rows(dense(data.X), rows, dtype, origin)
+    if isinstance(kernel, Precomputed):
+        design: Any = Gram(pad_rows(points.T, rows))
+        points = np.arange(rows, dtype=dtype)[:, None]
+    else:
+        design = KernelRows(cast(kernel, dtype), points)
+
+    with precision(dtype):
+        objective = state_objective(
+            design, rows, one_hot(data), data.weight, criterion, settings, dtype
+        )
+        start = _start(settings.init, objective, n)
+        route = _solve if settings.optimizer is None else _descend
+        point, info = route(objective, start, criterion, settings)
+    coef, bias = point[:, :-1].T, sink_absent(point[:, -1], data)
+    kept = np.arange(n) if staged else np.flatnonzero(coef[:n].any(1))
+    size = n if staged else bucket(len(kept))
+    vectors, coef = (as_leaf(pad_rows(array[kept], size)) for array in (points, coef))
+    places = pad_rows(kept + 1, size, np.int32) - 1
+    model = KernelModel(kernel, vectors, coef, bias, origin, places, width, data.classes)
+    return model, conclude(info, valid)
+
+
+def _start(init: Any, objective: Objective, n: int) -> Array:
+    """(k, rows + 1) first coefficients and biases."""
+    count, rows = objective.loss.target.shape
+    if init is None:
+        return np.zeros((count, rows + 1), objective.weight.dtype)
+    if not isinstance(init, KernelModel) or np.shape(init.bias) != (count,):
+        raise ValueError(f"init must be a kernel model of {count} classes, but is {init}.")
+    coef = jax.ops.segment_sum(init.coef, jnp.where(init.rows < n, init.rows, -1), rows)
+    return on_host(
+        jnp.column_stack([coef.T, objective.bias * init.bias]).astype(objective.weight.dtype)
+    )
+
+
+def _solve(
+    objective: Objective, start: Array, criterion: Criterion, settings: Settings
+) -> tuple[Array, Info]:
+    solved = replace(constant(objective), design=span(constant(objective.design)))
+    problem = state_problem(solved, start, settings, _KERNEL_TOL, solved.design.width <= _FEW_ROWS)
+    state = solve(transfer.init, transfer.step, problem, progress=settings.progress)
+    point, value = (
+        attach_derivatives(objective, state) if is_traced(state) else (state.point, state.value)
+    )
+    return on_host(point), Info(*map(on_host, (state.status, state.steps, state.residual, value)))
+
+
+def _descend(
+    objective: Objective, start: Array, criterion: Criterion, settings: Settings
+) -> tuple[Array, Info]:
+    if settings.batch_size is not None:
+        raise ValueError("batch_size must be None with a kernel: each row has a coefficient.")
+    objective = replace(objective, design=span(objective.design))
+    point, info, _ = descend(_loss, start, (), objective.weight[0], criterion, settings, objective)
+    return _masked(on_host(point), objective), replace(info, objective=-on_host(info.objective))
+
+
+def _masked(point: Array, objective: Objective) -> Array:
+    """Without the coefficients of padding and of weightless rows."""
+    xp = namespace(point, objective.weight)
+    return point * xp.append(objective.weight[0] > 0, objective.bias)
+
+
+def _loss(point: Array, rows: Any, weight: Array, objective: Objective, key: Any) -> Array:
+    point = _masked(point, objective)
+    return objective.value(point, objective.image(point)).sum()

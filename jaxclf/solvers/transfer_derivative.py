@@ -1,0 +1,92 @@
+"""Derivatives of Crammer and Singer's dual solution, in the kernel, the rows, C and the weights.
+
+The unknowns are the biases and a shift of the coefficients that are off their bounds. The
+conditions are that those tie for the best score in their row, and that each class sums to 0.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxclf.core.arrays import Array, matmul
+from jaxclf.solvers.designs import span
+from jaxclf.solvers.implicit import conjugate_gradients, differentiable
+from jaxclf.solvers.objective import Objective
+from jaxclf.solvers.transfer import State, ceiling
+
+__all__ = ["attach_derivatives"]
+
+
+class _Parameters(NamedTuple):
+    objective: Objective
+    #: A point that the loss projects onto the multipliers; it fixes which of them are free.
+    argument: Array
+
+
+@jax.jit
+def attach_derivatives(objective: Objective, state: State) -> tuple[Array, Array]:
+    """`state.point` and `state.value`, as differentiable functions of `objective`."""
+    frozen, coefficients = jax.lax.stop_gradient(objective), state.point[:, :-1]
+    present = frozen.weight > 0
+    multiplier = -coefficients / jnp.where(present, frozen.weight, 1)
+    push = jnp.where(
+        present, -1.0 * (coefficients >= ceiling(frozen)), 1e6 * frozen.loss.slack(state.scores)
+    )
+    parameters = _Parameters(objective, multiplier + abs(multiplier).max() * push)
+    solution = jnp.zeros_like(coefficients), state.point[:, -1:]
+    shift, bias = differentiable(_conditions, solution, parameters, _solve)
+    moving = _coefficients(shift, parameters)
+    slack = objective.design.image(moving) / 2 + state.point[:, -1:] - objective.loss.target
+
+    def anchored(value: Array, motion: Array) -> Array:
+        return value + (motion - jax.lax.stop_gradient(motion))
+
+    point = jnp.concatenate([anchored(coefficients, moving), bias], axis=1)
+    return point, anchored(state.value, (moving * slack).sum())
+
+
+def _free(parameters: _Parameters) -> Array:
+    objective = parameters.objective
+    free = objective.loss.project(parameters.argument)[1] & (objective.weight > 0)
+    return free.astype(parameters.argument.dtype)
+
+
+def _tangent(free: Array, values: Array) -> Array:
+    """The part of `values` along which the multipliers can move: free, and summing to 0."""
+    return free * (values - (free * values).sum(0) / jnp.maximum(free.sum(0), 1))
+
+
+def _coefficients(shift: Array, parameters: _Parameters) -> Array:
+    multiplier = parameters.objective.loss.project(parameters.argument)[0]
+    return _tangent(_free(parameters), shift) - parameters.objective.weight * multiplier
+
+
+def _conditions(solution: Any, parameters: _Parameters) -> tuple[Array, Array]:
+    objective, coefficients = parameters.objective, _coefficients(solution[0], parameters)
+    slack = (
+        objective.design.image(coefficients) + objective.bias * solution[1] - objective.loss.target
+    )
+    return _tangent(_free(parameters), slack), objective.bias * coefficients.sum(1, keepdims=True)
+
+
+def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any) -> Any:
+    """Conjugate gradients among the shifts that keep the coefficients balanced."""
+    free, design = _free(parameters), span(parameters.objective.design)
+    ties = jnp.diag(free.sum(1)) - matmul(free / jnp.maximum(free.sum(0), 1), free.T)
+    inverse = parameters.objective.bias * jnp.linalg.pinv(ties, rtol=1e-5, hermitian=True)
+    jitter = jnp.finfo(free.dtype).eps ** 0.8 * abs(design.norms()).mean()
+
+    def best_bias(values: Array) -> Array:
+        return matmul(inverse, _tangent(free, values).sum(1, keepdims=True))
+
+    def balanced(values: Array) -> Array:
+        return _tangent(free, values - best_bias(values))
+
+    def product(shift: Array) -> Array:
+        return balanced(design.image(balanced(shift))) + jitter * shift
+
+    shift = _tangent(free, matmul(inverse, right_side[1]))
+    rest = balanced(right_side[0] - design.image(shift))
+    shift += balanced(conjugate_gradients(None, None, product, rest))
+    return shift, best_bias(right_side[0] - design.image(shift))
