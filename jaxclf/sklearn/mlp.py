@@ -63,7 +63,8 @@ class _MLP(Estimator):
                 hidden=self.hidden_layer_sizes, activation=_ACTIVATIONS[self.activation],
                 optimizer=self._optimizer(batch), batch_size=batch if stochastic else None,
                 l2=factor * self.alpha / (batch * (1 if weight is None else weight.mean())),
-                tol=self.tol / unit * (1 if stochastic else 1e-2), patience=self.n_iter_no_change + 1,
+                tol=self.tol / unit * (1 if stochastic else 1e-2),
+                patience=self.n_iter_no_change + 1,
                 shuffle=self.shuffle, monitor="error", progress=bool(self.verbose), **task,
             )  # fmt: skip
         self._describe(len(y), resume, task.get("validation"))

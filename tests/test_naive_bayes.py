@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.naive_bayes import GaussianNB
+
+import jaxclf as jc
+
+
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+@given(seed=st.integers(0, 999), priors=st.sampled_from([None, [0.2, 0.7, 0.1]]))
+def test_one_fit_and_batches_equal_scikit_learns(layout, seed, priors):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(90, 4)) * (rng.random((90, 4)) < 0.6)
+    y, weight = np.arange(90) // 30, rng.random(90)
+    expected = GaussianNB(priors=priors).fit(X, y, weight)
+    whole, info = jc.naive_bayes.fit(layout(X), y, priors=priors, sample_weight=weight)
+    model = None
+    for rows in np.split(np.arange(90), [1, 25, 70]):
+        options = {"init": model} if model else {"priors": priors, "classes": [0, 1, 2]}
+        model, _ = jc.naive_bayes.fit(
+            layout(X[rows]), y[rows], sample_weight=weight[rows], **options
+        )
+    for fitted in (whole, model):
+        assert_allclose(jc.predict_proba(fitted, layout(X)), expected.predict_proba(X), atol=1e-6)
+    likelihoods = expected.predict_joint_log_proba(X)[np.arange(90), y]
+    assert info.objective == pytest.approx(-np.average(likelihoods, weights=weight))
+
+
+@pytest.mark.parametrize("units", [1e-8, [1, 1e6], [1e-25, 1e25]])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_predictions_do_not_depend_on_a_columns_unit(X3, y3, units, dtype):
+    rescaled = (X3 * units).astype(dtype)
+    found, expected = (jc.predict_proba(jc.naive_bayes.fit(X, y3)[0], X) for X in (rescaled, X3))
+    assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+def test_constant_columns_are_ignored_and_constant_data_give_the_priors(X3, y3, layout):
+    constant, weight = np.full((60, 2), 0.1), (1 + y3) / 7
+    model, _ = jc.naive_bayes.fit(layout(constant), y3, sample_weight=weight)
+    assert_allclose(jc.predict_proba(model, X3), [[1 / 6, 2 / 6, 3 / 6]] * 60)
+    model, _ = jc.naive_bayes.fit(layout(np.c_[X3, constant]), y3)
+    assert_array_equal(
+        jc.predict(model, np.c_[X3, X3]), jc.predict(jc.naive_bayes.fit(X3, y3)[0], X3)
+    )
+
+
+def test_tight_classes_far_apart_keep_their_variances_in_float32(X3, y3):
+    X = (X3 + 1e4 * y3[:, None]).astype(np.float32)
+    expected = [X[y3 == label].var(0, np.float64) for label in range(3)]
+    assert_allclose(jc.naive_bayes.fit(X, y3)[0].variance, expected, 1e-5)
+
+
+@pytest.mark.parametrize("priors", [[0.5, 0.5], [0.5, 0.6, -0.1], [0.5, 0.5, 0.5]])
+def test_bad_priors_are_named(X3, y3, priors):
+    with pytest.raises(ValueError, match="priors"):
+        jc.naive_bayes.fit(X3, y3, priors=priors)
