@@ -77,6 +77,8 @@ def grid_search(
     >>> grid_search(jc.svm.fit, X, y, {"C": [0.01, 10.0], "gamma": [0.1]}, folds=2).best_params
     {'C': 10.0, 'gamma': 0.1}
     """
+    from jaxclf.selection.svm_grid import score_paths  # `import jaxclf` must load no model.
+
     axes = {name: _values(name, values, options) for name, values in grid.items()}
     study = Study.of(X, y, sample_weight, folds, shuffle)
     if is_staged(study, axes, options):
@@ -87,7 +89,8 @@ def grid_search(
         fit_options(options | dict(zip(axes, values, strict=True)))
         for values in itertools.product(*axes.values())
     ]
-    scores = _score_each(fit, study, points, metric, progress)
+    scores = score_paths(fit, study, points, metric or accuracy, progress, refit)
+    _score_the_rest(scores, fit, study, points, metric, progress)
     if np.isnan(scores).any(1).all():
         raise FitError("No point of the grid has a score on every fold.")
     result = GridSearch(axes, scores.reshape(*map(len, axes.values()), -1))
@@ -107,22 +110,26 @@ def _values(name: str, values: Any, options: dict[str, Any]) -> list[Any]:
     return list(values)
 
 
-def _score_each(
-    fit: Fit, study: Study, points: list[dict[str, Any]], metric: Metric | None, progress: bool
-) -> np.ndarray:
-    """(points, folds) scores, from a fit for each."""
+def _score_the_rest(
+    scores: np.ndarray,
+    fit: Fit,
+    study: Study,
+    points: list[dict[str, Any]],
+    metric: Metric | None,
+    progress: bool,
+) -> None:
+    """Fill in each NaN of the (points, folds) `scores` by a fit of its own."""
     judge, failures = judge_by(study, metric, accuracy, r_squared), []
 
-    def score(task: tuple[dict[str, Any], int]) -> float:
+    def score(task: list[int]) -> float:
         try:
-            return float(study.run(fit, task[0], judge, task[1])[0])
+            return float(study.run(fit, points[task[0]], judge, task[1])[0])
         except FitError as error:
             failures.append(error)
             return np.nan
 
-    tasks = list(itertools.product(points, range(len(study.folds))))
-    scores = in_parallel(score, tasks, progress=progress)
+    missing = np.isnan(scores)
+    scores[missing] = in_parallel(score, np.argwhere(missing).tolist(), progress=progress)
     if failures:
-        message = f"{len(failures)} of {len(tasks)} fits failed, and score NaN. {failures[0]}"
+        message = f"{len(failures)} of {scores.size} fits failed, and score NaN. {failures[0]}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return np.reshape(scores, (len(points), -1))
