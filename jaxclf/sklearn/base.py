@@ -50,6 +50,10 @@ class Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's `locals()` as the parameters."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
     def _training_data(
         self, X: Any, y: Any, sample_weight: Any, *, reset: bool = True, **checks: Any
     ) -> tuple[Array, Any, np.ndarray | None]:

@@ -1,0 +1,268 @@
+"""The kernel SVMs."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import sklearn.svm
+from sklearn.base import OutlierMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+import jaxclf as jc
+from jaxclf.calibration import calibrate
+from jaxclf.core.arrays import Array
+from jaxclf.core.data import unlabelled
+from jaxclf.core.members import Fit
+from jaxclf.core.sparse import dense, is_sparse
+from jaxclf.io.libsvm_layout import pack
+from jaxclf.sklearn.base import (
+    Classifier,
+    Estimator,
+    ProbabilityMixin,
+    Regressor,
+    ScoreMixin,
+    as_float64,
+)
+from jaxclf.svm.model import KernelModel
+
+__all__ = ["SVC", "SVR", "NuSVC", "OneClassSVM"]
+
+_CACHE_MB = 1024
+
+
+class _KernelSVM(Estimator):
+    """Kernels, solver options and LIBSVM's fitted attributes."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the model. A weight equals repeating the row, for `gamma="scale"` too."""
+        if callable(self.kernel):
+            self._fitted_rows = X = X.copy() if hasattr(X, "copy") else X
+            X = dense(self.kernel(X, X))
+        X, y, weight = self._training_data(X, y, sample_weight)
+        options = {"kernel": self._kernel(X, sample_weight), "tol": self.tol}
+        options |= {"cache_mb": self.cache_size, "progress": bool(self.verbose)}
+        if self.max_iter != -1:
+            options["max_steps"] = self.max_iter
+        fit, own = self._problem()
+        self._run(fit, X, y, sample_weight=weight, **own, **options)
+        self._describe(X)
+        return self
+
+    def _problem(self) -> tuple[Fit, dict[str, Any]]:
+        """The fit, and the parameters that are its own."""
+        raise NotImplementedError
+
+    def _kernel(self, X: Array, sample_weight: Any) -> jc.kernels.Kernel:
+        if callable(self.kernel) or self.kernel == "precomputed":
+            return jc.kernels.Precomputed()
+        if self.kernel == "linear":
+            return jc.kernels.Linear()
+        if self.gamma == "scale":
+            weight = (
+                None
+                if sample_weight is None
+                else np.broadcast_to(np.asarray(sample_weight), X.shape[0])
+            )
+            self._gamma = jc.kernels.scale_gamma(unlabelled(X, weight))
+        else:
+            self._gamma = 1 / X.shape[1] if self.gamma == "auto" else float(self.gamma)
+        if self.kernel == "poly":
+            return jc.kernels.Polynomial(self.degree, self._gamma, float(self.coef0))
+        if self.kernel == "sigmoid":
+            return jc.kernels.Sigmoid(self._gamma, float(self.coef0))
+        return jc.kernels.RBF(self._gamma)
+
+    def _rows(self, X: Any) -> Array:
+        if callable(self.kernel):
+            check_is_fitted(self)
+            X = dense(self.kernel(X, self._fitted_rows))
+        return super()._rows(X)
+
+    @property
+    def _expansion(self) -> KernelModel:
+        uncalibrated = getattr(self.model_, "model", self.model_)
+        return getattr(uncalibrated, "members", uncalibrated)
+
+    def _describe(self, X: Array) -> None:
+        model, pairs = self._expansion, isinstance(self, Classifier)
+        packed = pack(model, pairs=pairs)
+        sign = -1 if len(packed.counts) == 2 else 1  # Two classes are LIBSVM's pair, turned round.
+        self.support_ = np.asarray(model.rows, np.int32)[packed.places]
+        precomputed = isinstance(model.kernel, jc.kernels.Precomputed)
+        vectors = np.empty((0, 0)) if precomputed else X[self.support_]
+        self.support_vectors_ = vectors.astype(np.float64, copy=False)
+        self.n_support_ = packed.counts.astype(np.int32)
+        self.dual_coef_ = (type(X) if is_sparse(X) else np.asarray)(sign * packed.coef.T)
+        self.intercept_ = -sign * packed.rho
+        steps = np.array(self.info_.steps, np.int32, ndmin=1)
+        self.n_iter_ = steps if pairs else steps.item()
+        self.fit_status_ = int(not np.all(self.info_.converged))
+        self.shape_fit_ = X.shape
+
+    @property
+    def coef_(self) -> Any:
+        """The weights of each score, for the linear kernel. They are derived, so read-only."""
+        if self.kernel != "linear":
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        check_is_fitted(self)
+        w = as_float64(self._expansion.w)
+        w = w[None] if w.ndim == 1 else -w.T
+        w.flags.writeable = False
+        return type(self.dual_coef_)(w) if is_sparse(self.dual_coef_) else w
+
+
+class _KernelClassifier(ScoreMixin, Classifier, _KernelSVM):
+    def _wrapped(self, fit: Fit) -> Fit:
+        fit = fit if len(self.classes_) == 2 else jc.multiclass.one_vs_one(fit)
+        return calibrate(fit, shuffle=self._key()) if self._has_probabilities() else fit
+
+    def _has_probabilities(self) -> bool:
+        return self.probability not in (False, "deprecated")  # scikit-learn 1.9's word for False.
+
+    predict_proba = available_if(_has_probabilities)(ProbabilityMixin.predict_proba)
+    predict_log_proba = available_if(_has_probabilities)(ProbabilityMixin.predict_log_proba)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """A score for each class; or with `decision_function_shape="ovo"`, for each pair."""
+        check_is_fitted(self)
+        if self.decision_function_shape == "ovo" and len(self.classes_) > 2:
+            return -as_float64(jc.decision_function(self._expansion, self._rows(X)))
+        return super().decision_function(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label of each row. With `break_ties=False`, tied votes go to the first class."""
+        check_is_fitted(self)
+        if self.break_ties or len(self.classes_) == 2 or self._has_probabilities():
+            return super().predict(X)
+        return self.classes_[super().decision_function(X).round().argmax(1)]
+
+
+class SVC(_KernelClassifier):
+    """C-support vector classification, as `sklearn.svm.SVC`, on `jc.svm.fit`."""
+
+    _parameter_constraints: ClassVar = sklearn.svm.SVC._parameter_constraints
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = _CACHE_MB,
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = True,
+        random_state: Any = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _problem(self) -> tuple[Fit, dict[str, Any]]:
+        return self._wrapped(jc.svm.fit), {"C": float(self.C)}
+
+
+class NuSVC(_KernelClassifier):
+    """ν-support vector classification, as `sklearn.svm.NuSVC`, on `jc.svm.fit_nu`."""
+
+    _parameter_constraints: ClassVar = sklearn.svm.NuSVC._parameter_constraints
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = _CACHE_MB,
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = True,
+        random_state: Any = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _problem(self) -> tuple[Fit, dict[str, Any]]:
+        return self._wrapped(jc.svm.fit_nu), {"nu": float(self.nu)}
+
+
+class SVR(Regressor, _KernelSVM):
+    """ε-support vector regression, as `sklearn.svm.SVR`, on `jc.svm.fit_regression`."""
+
+    _parameter_constraints: ClassVar = sklearn.svm.SVR._parameter_constraints
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        shrinking: bool = True,
+        cache_size: float = _CACHE_MB,
+        verbose: bool = False,
+        max_iter: int = -1,
+    ) -> None:
+        self._keep(locals())
+
+    def _problem(self) -> tuple[Fit, dict[str, Any]]:
+        return jc.svm.fit_regression, {"C": float(self.C), "epsilon": float(self.epsilon)}
+
+
+class OneClassSVM(OutlierMixin, ScoreMixin, _KernelSVM):
+    """Outlier detection, as `sklearn.svm.OneClassSVM`, on `jc.svm.fit_one_class`."""
+
+    _parameter_constraints: ClassVar = sklearn.svm.OneClassSVM._parameter_constraints
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        nu: float = 0.5,
+        shrinking: bool = True,
+        cache_size: float = _CACHE_MB,
+        verbose: bool = False,
+        max_iter: int = -1,
+    ) -> None:
+        self._keep(locals())
+
+    def _problem(self) -> tuple[Fit, dict[str, Any]]:
+        return jc.svm.fit_one_class, {"nu": float(self.nu)}
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the region that holds most rows. `y` is not used."""
+        super().fit(X, None, sample_weight)
+        self.offset_ = -self.intercept_
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """1 inside the region, and -1 for an outlier."""
+        return np.where(self.decision_function(X) > 0, 1, -1)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """`decision_function`, before `offset_` is subtracted."""
+        return self.decision_function(X) + self.offset_
