@@ -91,7 +91,7 @@ class OneVsRest(_Ensemble):
 
     @staticmethod
     def plan(count: int) -> Members:
-        return Members(np.arange(count == 2, count), None)
+        return Members(np.arange(count), None)
 
     def combine(self, scores: Array) -> Array:
         return scores
@@ -176,7 +176,9 @@ def _fit_ensemble(
     if isinstance(options.get("init"), _Ensemble):
         options["init"] = options["init"].members
     fit_members = MEMBER_FITS.get(fit, functools.partial(_fit_each, fit))
-    members, info = fit_members(data, kind.plan(len(data.classes)), **options)
+    count = len(data.classes)
+    plan = Members.binary(data) if count == 2 else kind.plan(count)
+    members, info = fit_members(data, plan, **options)
     present = (data.class_weights() > 0).astype(np.float32)
     return kind(members, present, data.classes), conclude(info, data.valid)
 

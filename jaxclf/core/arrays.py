@@ -55,10 +55,10 @@ def matmul(A: Array, B: Array) -> jax.Array:
 def bucket(size: int, smallest: int = 64) -> int:
     """Round `size` up to one of a few shapes, so that compiled code is reused.
 
-    Powers of two up to 1,024, and then eight sizes to each doubling.
+    Powers of two up to 512, multiples of 128 up to 2,048, and then eight sizes to each doubling.
     """
     power = 1 << int(max(size, smallest) - 1).bit_length()
-    return power if power <= 1024 else round_up(size, power // 16)
+    return power if power <= 512 else round_up(size, max(power // 16, 128))
 
 
 def round_up(size: int, multiple: int) -> int:

@@ -29,18 +29,16 @@ def solve(
     problem: Problem,
     *,
     progress: bool = False,
-    recycle: State | None = None,
 ) -> State:
     """Apply `step` to `init(problem)` for as long as the state's status is `RUNNING`.
 
     The state is a pytree with scalar `status`, `steps` and `residual`. `init` and `step` must be
     module-level functions, or nothing compiled is reused; settings belong in `problem`.
-    `recycle` is a finished state of the same shapes, whose memory is taken over.
     """
     if is_staged(problem):
         return _solve_traced(init, step, problem)
     problem = jax.tree.map(_to_device, problem)
-    state: Any = _start(init, problem, recycle)
+    state: Any = _start(init, problem)
     steps = 1
     while True:
         started = time.perf_counter()
@@ -100,8 +98,8 @@ def _solve_traced(init: Any, step: Any, problem: Any) -> Any:
     return jax.lax.while_loop(_is_running, functools.partial(step, problem), init(problem))
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=2, keep_unused=True)
-def _start(init: Any, problem: Any, recycle: Any) -> Any:
+@functools.partial(jax.jit, static_argnums=0)
+def _start(init: Any, problem: Any) -> Any:
     # A weak type in the first state would compile the chunk twice.
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), init(problem))
 

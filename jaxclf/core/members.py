@@ -50,22 +50,22 @@ class Members(NamedTuple):
         ]
 
     def sign(self, member: Array, codes: Array) -> Array:
-        """(n,) +1, -1 or 0 for each row in one member."""
-        xp = namespace(member, codes)
-        one = (None if side is None else xp.asarray(side)[member][None] for side in self)
-        return Members(*one).signs(codes)[:, 0]  # type: ignore[arg-type]
+        """int8 +1 or -1 for the class `codes` in `member`, and 0 for a class that takes no part."""
+        xp = namespace(member, codes, self)
+        against = True if self.negative is None else codes == xp.asarray(self.negative)[member]
+        return xp.where(
+            codes == xp.asarray(self.positive)[member], np.int8(1), -np.int8(1) * against
+        )
 
     def signs(self, codes: Array) -> Array:
-        """(n, m) int8: +1 or -1 for each row in each member, and 0 where it takes no part."""
-        against = True if self.negative is None else codes[:, None] == self.negative
-        negative = -np.int8(1) * against
-        return namespace(codes, self).where(codes[:, None] == self.positive, np.int8(1), negative)
+        """(n, m) `sign` of each row in each member."""
+        return self.sign(np.arange(len(self.positive)), codes[:, None])
 
 
-def stack_rows(rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def stack_rows(rows: list[np.ndarray], size: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Members' row numbers padded to one (m, size) array, and which of its entries are real."""
     lengths = np.array([len(each) for each in rows])
-    real = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+    real = np.arange(size or max(lengths.max(), 1)) < lengths[:, None]
     stacked = np.zeros(real.shape, np.int32)
     stacked[real] = np.concatenate(rows)
     return stacked, real

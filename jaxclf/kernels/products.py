@@ -59,8 +59,10 @@ def is_mercer(kernel: Kernel, X: Any, *, tol: float = 1e-6) -> Any:
 
 
 def weighted_sum(K: Array, V: Array) -> Array:
-    """`K @ V`. For a vector, in the form that XLA fuses with the computation of `K`."""
-    return (K * V).sum(1) if V.ndim == 1 else matmul(K, V)
+    """`K @ V`. For one column, in the form that XLA fuses with the computation of `K`."""
+    if V.size == len(V):
+        return (K * V.ravel()).sum(1).reshape(len(K), *V.shape[1:])
+    return matmul(K, V)
 
 
 def kernel_matmul(
@@ -70,8 +72,10 @@ def kernel_matmul(
 
     With traced `counts = (rows, columns)`, tiles past those are skipped and count as zeros.
     """
+    # A product with one column is fused and never stored; others should stay in the CPU's cache.
     rows = min(len(X), _TILE_ROWS if counts is None else 512)
-    columns = min(len(Z), _TILE_ENTRIES // rows if counts is None else 512)
+    entries = _TILE_ENTRIES if V.size == len(V) and counts is None else _TILE_ENTRIES // 8
+    columns = min(len(Z), max(entries // rows, 128))
 
     def tile_product(top: Array, tile: Array, left: Array) -> Array:
         # The last tile is moved back to fit, and the columns that it repeats are masked.

@@ -16,11 +16,11 @@ from jaxclf.solvers.primitives import maxima, take
 
 @pytree
 class Box:
-    """All of the program but K. The methods work on NumPy arrays as on traced ones.
+    """All of the program but K. In NumPy, a first axis may run over several programs.
 
     Attributes:
         target, lower, upper: (n,). A variable with `lower == upper == 0` takes no part.
-        epsilon: a scalar, or None for no L1 term.
+        epsilon: (1,), or None for no L1 term.
         group: (n,) booleans to fix the sum within each of two groups, or None for one group.
         sums: (groups,) the fixed sums, or None for zero.
     """
@@ -41,17 +41,17 @@ class Box:
         """A point near `beta` that meets the constraints, with as few non-zeros as it can."""
         xp = namespace(self, beta)
         beta = xp.clip(beta, self.lower, self.upper)
-        for index, inside in enumerate(self.by_group(xp.ones(len(beta), bool), False)):
-            wanted = 0 if self.sums is None else self.sums[index]
+        for index, inside in enumerate(self.by_group(xp.ones(beta.shape, bool), False)):
+            wanted = 0 if self.sums is None else self.sums[..., index, None]
             # First shrink variables towards zero; only then grow any.
             for lowest, highest in (
                 (xp.minimum(beta, 0), xp.maximum(beta, 0)),
                 (self.lower, self.upper),
             ):
-                need = wanted - (inside * beta).sum()
+                need = wanted - (inside * beta).sum(-1, keepdims=True)
                 end = xp.where(need > 0, highest, lowest)
                 room = inside * xp.minimum(abs(end - beta), abs(need))
-                move = xp.clip(abs(need) - (room.cumsum() - room), 0, room)
+                move = xp.clip(abs(need) - (room.cumsum(-1) - room), 0, room)
                 beta = xp.where(move == abs(end - beta), end, beta + xp.sign(need) * move)
         return beta
 
@@ -91,22 +91,20 @@ class Box:
         """(groups,) floors and ceilings on the bias. The gap is the largest floor - ceiling."""
         rise, fall = self.slopes(beta, residuals)
         ends = self.by_group(rise, -np.inf) + self.by_group(-fall, -np.inf)
-        found = jnp.stack(maxima(*ends)) if is_traced(ends) else np.max(ends, axis=1)
+        found = jnp.stack(maxima(*ends)) if is_traced(ends) else np.max(ends, axis=-1)
         return found[: len(ends) // 2], -found[len(ends) // 2 :]
 
     def bias(self, beta: Array, residuals: Array) -> Array:
         """(groups,) means over the free variables or, without any, midpoints of what is allowed."""
         xp = namespace(self, beta)
         free = xp.stack(self.by_group(self.is_free(beta), False))
-        total = xp.where(free, self.slopes(beta, residuals)[0], 0).sum(1)
-        mean = total / xp.maximum(free.sum(1), 1).astype(total.dtype)
-        if xp is np and free.any(1).all():
-            return mean
-        return xp.where(free.any(1), mean, midpoint(*self.extremes(beta, residuals)))
+        total = xp.where(free, self.slopes(beta, residuals)[0], 0).sum(-1)
+        mean = total / xp.maximum(free.sum(-1), 1).astype(total.dtype)
+        return xp.where(free.any(-1), mean, midpoint(*self.extremes(beta, residuals)))
 
     def objective(self, beta: Array, residuals: Array) -> Array:
         terms = -0.5 * beta * (self.target + residuals)
-        return (terms if self.epsilon is None else terms + self.epsilon * abs(beta)).sum()
+        return (terms if self.epsilon is None else terms + self.epsilon * abs(beta)).sum(-1)
 
 
 def midpoint(floor: Array, ceiling: Array) -> Array:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.flatten_util import ravel_pytree
 
 Solution = TypeVar("Solution")
 LinearSolver = Callable[[Any, Any, Any, Any], Any]
@@ -60,12 +61,22 @@ def _attach_jvp(conditions: Any, linear_solver: Any, primals: Any, tangents: Any
         residuals, ({position: leaves[position] for position in moving},), (moving,)
     )
 
+    # One flat vector, since JAX cannot transpose a solve where a leaf of `change` is constant.
+    flat, unravel = ravel_pytree(change)
+    constants = jax.lax.stop_gradient((solution, parameters))
+
     def matvec(direction: Any) -> Any:
         return jax.jvp(lambda point: conditions(point, parameters), (solution,), (direction,))[1]
 
-    solve = functools.partial(linear_solver, *jax.lax.stop_gradient((solution, parameters)))
-    step = jax.lax.custom_linear_solve(matvec, change, solve, symmetric=True)
-    return solution, jax.tree.map(jnp.negative, step)
+    step = jax.lax.custom_linear_solve(
+        lambda vector: ravel_pytree(matvec(unravel(vector)))[0],
+        flat,
+        lambda product, b: ravel_pytree(
+            linear_solver(*constants, lambda x: unravel(product(ravel_pytree(x)[0])), unravel(b))
+        )[0],
+        symmetric=True,
+    )
+    return solution, unravel(-step)
 
 
 _attach.defjvp(_attach_jvp, symbolic_zeros=True)

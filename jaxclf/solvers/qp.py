@@ -12,12 +12,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxclf.core.arrays import Array
+from jaxclf.core.arrays import Array, matmul
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import weighted_sum
-from jaxclf.solvers.box import Box
+from jaxclf.solvers.box import Box, midpoint
 from jaxclf.solvers.primitives import at, chunks_in, largest_first, put, scramble, take, totals
 from jaxclf.solvers.row_cache import RowCache
 from jaxclf.solvers.smo import solve_block
@@ -113,8 +113,9 @@ def init(qp: QP) -> State:
 
 def step(qp: QP, state: State) -> State:
     """Work on the active set for a while, bring the other rows up to date, and judge the result."""
-    room = qp.tol - 2 * state.rounding
-    goal = 0.9 * jnp.where(room > 0.1 * qp.tol, room, 2 * state.rounding)
+    tol = _tolerance(qp, state)
+    room = tol - 2 * state.rounding
+    goal = 0.9 * jnp.where(room > 0.1 * tol, room, 2 * state.rounding)
     if qp.is_one_active_set:
         after = _solve_active(qp, state if qp.start is None else _catch_up(qp, state), goal)
     else:
@@ -123,6 +124,14 @@ def step(qp: QP, state: State) -> State:
         )
         after = replace(after, chosen=after.chosen.renewed(qp.box, after.beta, after.residuals))
     return _judge(qp, state, after)
+
+
+def _tolerance(qp: QP, state: State) -> Array:
+    """With two groups, the distance between their biases is the unit in which scores matter."""
+    if qp.box.group is None:
+        return qp.tol
+    biases = midpoint(*qp.box.extremes(state.beta, state.residuals))
+    return qp.tol * jnp.clip((biases[0] - biases[1]) / 16, 1e-4, 1)
 
 
 def _solve_part(qp: QP, state: State, goal: Array) -> State:
@@ -213,7 +222,7 @@ def _catch_up(qp: QP, state: State) -> State:
 def _judge(qp: QP, before: State, state: State) -> State:
     """Set the status. The gap counts as met only with room for the rounding on both its ends."""
     rounding, scale = _audit(qp, state)
-    gap, beta = state.residual, state.beta
+    gap, beta, tol = state.residual, state.beta, _tolerance(qp, state)
     behind, moved, endless, curvature, length = totals(
         beta != state.applied,
         beta != before.applied,
@@ -223,13 +232,13 @@ def _judge(qp: QP, before: State, state: State) -> State:
     )
     # With no bounds, 4·curvature / length² is the squared distance between two points of the
     # classes' convex hulls, and a gap under 2 would mean that the classes are already separated.
-    touching = curvature < max(8 * jnp.finfo(beta.dtype).eps, 1e-10) * scale * length**2
+    touching = curvature <= max(8 * jnp.finfo(beta.dtype).eps, 1e-10) * scale * length**2
     status = first_status(
         (~jnp.isfinite(rounding + curvature), Status.OVERFLOW),
         (behind > 0, Status.RUNNING),
-        (gap + 2 * rounding <= qp.tol, Status.CONVERGED),
-        ((endless > 0) & touching & (gap > 1.99), Status.NOT_SEPARABLE),
-        ((gap <= 2 * rounding) & (2 * rounding >= 0.9 * qp.tol), Status.IMPRECISE),
+        (gap + 2 * rounding <= tol, Status.CONVERGED),
+        ((endless > 0) & (length > 0) & touching & (gap > 1.99), Status.NOT_SEPARABLE),
+        ((gap <= 2 * rounding) & (2 * rounding >= 0.9 * tol), Status.IMPRECISE),
         (state.steps >= qp.max_steps, Status.MAX_STEPS),
         ((moved == 0) & (gap == before.residual) & (rounding == before.rounding), Status.STALLED),
     )
@@ -245,7 +254,10 @@ def _audit(qp: QP, state: State) -> tuple[Array, Array]:
     rows = state.chosen.rows[:: len(state.chosen.rows) // _AUDITED_ROWS]
     K = qp.kernel.matrix(take(qp.points, rows), qp.points)
     errors = jnp.finfo(K.dtype).eps / 2 * qp.kernel.rounding(qp.points).astype(K.dtype)
+    # Whole parts add up exactly, which keeps the audit's own rounding out of its finding.
     terms = K * state.applied
-    drift = abs(take(qp.box.target - state.residuals, rows) - terms.sum(1))
-    noise = jnp.sqrt(((terms * (take(errors, rows)[:, None] + errors)) ** 2).sum(1))
+    whole = jnp.floor(terms + 0.5)
+    drift = abs(take(qp.box.target - state.residuals, rows) - whole.sum(1) - (terms - whole).sum(1))
+    sizes = jnp.sqrt(matmul(K * K, jnp.stack([state.applied, state.applied * errors], 1) ** 2))
+    noise = take(errors, rows) * sizes[:, 0] + sizes[:, 1]
     return 1.25 * jnp.maximum(drift, noise).max(), abs(K).max()

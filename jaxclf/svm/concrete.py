@@ -1,21 +1,25 @@
 """A kernel SVM fit on concrete input: merged duplicates, float64 where needed, a compact model."""
 
-import threading
+from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import as_leaf, bucket, gather_rows, pad_rows, precision, working_dtype
+from jaxclf.core.arrays import as_leaf, bucket, gather_rows, precision, round_up, working_dtype
 from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import in_parallel, solve, worker_count
-from jaxclf.solvers import qp
+from jaxclf.core.members import stack_rows
+from jaxclf.solvers import qp, qp_queue
+from jaxclf.solvers.box import Box
 from jaxclf.svm.duplicates import Duplicates
 from jaxclf.svm.job import Job, cast
 from jaxclf.svm.model import KernelModel
 from jaxclf.svm.packing import pack
 
 _HELPED_BY_FLOAT64 = (Status.STALLED, Status.IMPRECISE, Status.OVERFLOW, Status.NOT_SEPARABLE)
+_VARIABLES_PER_QUEUE = 2**15
 
 
 class _Solution(NamedTuple):
@@ -33,78 +37,105 @@ def fit(job: Job, progress: bool) -> tuple[KernelModel, Info]:
     data, points, origin = job.data, job.points(), job.origin()
     y = np.zeros(len(points)) if data.y is None else data.y
     duplicates = Duplicates.among(points, y, data.weight)
+    merged = job._replace(data=replace(data, y=y, weight=duplicates.weight))
     rows = [each[duplicates.weight[each] > 0] for each in job.rows()]
-    starts: list[Any] = [None] * len(rows)
+    starts = None
     if warm := job.warm_start(len(rows)):
-        starts = [(duplicates.leader[warm[0]], column) for column in warm[1].T]
-
-    def solve_members(members: list[int], dtype: np.dtype) -> list[_Solution]:
-        # All members take the size of the largest, so that they share one compilation.
-        size = bucket(max(map(len, rows)))
-        entries = int(job.cache_mb * 2**20) // dtype.itemsize // min(len(members), worker_count())
-        sizes = qp.Sizes.of(size, points.shape[1], entries)
-        kernel, finished = job.solver_kernel(dtype), threading.local()
-        shared = None
-        if job.members is None or job.members.negative is None:
-            shared = jax.device_put(gather_rows(points, rows[0], size, dtype, origin))
-
-        def solve_member(member: int) -> _Solution:
-            own = rows[member]
-            padded = (pad_rows(array[own], size) for array in (y, duplicates.weight))
-            box = job.box(member, *padded, dtype)
-            start = None
-            if starts[member] is not None or box.sums is not None:
-                guess = np.bincount(*(starts[member] or ([0], [0])), len(points))[own]
-                start = cast(box, np.float64).feasible(pad_rows(guess, size)).astype(dtype)
-            chosen = gather_rows(points, own, size, dtype, origin) if shared is None else shared
-            problem = qp.QP(
-                kernel, chosen, box, start, dtype.type(job.tol), np.int32(job.max_steps), sizes
-            )
-            state = finished.state = solve(
-                qp.init,
-                qp.step,
-                problem,
-                progress=progress and len(members) == 1,
-                recycle=getattr(finished, "state", None),
-            )
-            return _read(job, own, problem, state)
-
-        if len(members) == 1:
-            return [solve_member(members[0])]
-        return in_parallel(solve_member, members, progress=progress)
+        starts = {m: (duplicates.leader[warm[0]], beta) for m, beta in enumerate(warm[1].T)}
 
     dtype = working_dtype(data.X)
-    solutions = solve_members(list(range(len(rows))), dtype)
-    unsure = [m for m, found in enumerate(solutions) if found.info.status in _HELPED_BY_FLOAT64]
+    shared = merged, points, origin, progress
+    solutions = _solve_members(*shared, dict(enumerate(rows)), starts, dtype)
+    unsure = {m: rows[m] for m, s in solutions.items() if s.info.status in _HELPED_BY_FLOAT64}
     if unsure and dtype == np.float32:
-        dtype = np.dtype(np.float64)
-        for member in unsure:
-            found = solutions[member]
-            usable = found.info.status in (Status.STALLED, Status.IMPRECISE)
-            starts[member] = (found.rows, found.beta * usable)
+        dtype, rough = np.dtype(np.float64), solutions.copy()
+        starts = {
+            m: (s.rows, np.where(s.info.status < Status.OVERFLOW, s.beta, 0))
+            for m, s in rough.items()
+        }
         with precision(dtype):
-            for member, found in zip(unsure, solve_members(unsure, dtype), strict=True):
-                found.info.steps[...] += solutions[member].info.steps
-                solutions[member] = found
+            for m, found in _solve_members(*shared, unsure, starts, dtype).items():
+                steps = found.info.steps + rough[m].info.steps
+                solutions[m] = found._replace(info=replace(found.info, steps=steps))
 
-    leaders, fullness = (
-        np.concatenate([getattr(s, n) for s in solutions]) for n in ("rows", "fullness")
+    leaders, betas, fullness, scales, biases, infos = zip(*solutions.values(), strict=True)
+    source, support, share = duplicates.spread(
+        np.concatenate(leaders), np.concatenate(fullness), data.weight
     )
-    source, support, fraction = duplicates.spread(leaders, fullness, data.weight)
+    member = np.repeat(np.arange(len(rows)), list(map(len, leaders)))[source]
     with np.errstate(all="ignore"):  # An overflow is reported by the status.
-        coef = np.concatenate([found.beta / found.scale for found in solutions])[source] * fraction
-    member = np.repeat(np.arange(len(rows)), [len(found.rows) for found in solutions])[source]
-    bias = as_leaf(np.array([found.bias for found in solutions], dtype))
-    model = pack(job, points, origin, (support, member, coef), bias)
-    return model, jax.tree.map(lambda *each: np.stack(each), *(found.info for found in solutions))
+        coef = np.concatenate(betas)[source] * share / np.array(scales)[member]
+        model = pack(job, points, origin, (support, member, coef), as_leaf(np.array(biases, dtype)))
+    return model, jax.tree.map(lambda *each: np.array(each), *infos)
+
+
+def _solve_members(
+    job: Job,
+    points: np.ndarray,
+    origin: np.ndarray | None,
+    progress: bool,
+    rows: dict[int, np.ndarray],
+    starts: dict[int, Any] | None,
+    dtype: np.dtype,
+) -> dict[int, _Solution]:
+    """Solve the members in `rows`, in queues side by side. All take one size, to compile once."""
+    members, size = list(rows), bucket(max(map(len, rows.values())))
+    workers = min(worker_count(), len(members))
+    count = min(round_up(1 + len(members) * size // _VARIABLES_PER_QUEUE, workers), len(members))
+    queues = [members[first::count] for first in range(count)]
+    same_rows = job.members is None or job.members.negative is None
+    which, total = (rows[members[0]], size) if same_rows else (None, bucket(len(points)))
+    shared = qp.QP(
+        job.solver_kernel(dtype),
+        jax.device_put(gather_rows(points, which, total, dtype, origin)),
+        box=None,  # type: ignore[arg-type]
+        start=None,
+        tol=dtype.type(job.tol),
+        max_steps=np.int32(job.max_steps),
+        sizes=qp.Sizes.of(size, points.shape[1], job.cache_entries(dtype) // workers),
+    )
+
+    def solve_queue(queue: list[int]) -> list[_Solution]:
+        padded = np.resize(queue, len(queues[0]))
+        own, real = stack_rows([rows[m] for m in padded], size)
+        box = job.box(padded[:, None], job.data.y[own], job.data.weight[own] * real, dtype)
+        start = None
+        if starts is not None or box.sums is not None:
+            start = np.zeros(own.shape)
+            if starts is not None:
+                start += [
+                    np.bincount(*starts[m], len(points))[own[k]] for k, m in enumerate(padded)
+                ]
+            start = cast(box, np.float64).feasible(start).astype(dtype)
+        problem = qp_queue.Queue(
+            replace(shared, box=box, start=start), None if same_rows else own, np.int32(len(queue))
+        )
+        state = solve(
+            qp_queue.init, qp_queue.step, problem, progress=progress and len(members) == 1
+        )
+        return _read(job, own, box, state.outcomes)[: len(queue)]
+
+    results = (
+        in_parallel(solve_queue, queues, progress=progress) if count > 1 else [solve_queue(members)]
+    )
+    found = dict(zip(chain(*queues), chain(*results), strict=True))
+    return {member: found[member] for member in members}
 
 
 @np.errstate(all="ignore")
-def _read(job: Job, rows: np.ndarray, problem: qp.QP, state: qp.State) -> _Solution:
-    beta, residuals = (np.array(array, np.float64) for array in (state.beta, state.residuals))
-    box = problem.box
-    scale, bias = job.formulation.scale_and_bias(box.bias(beta, residuals))
-    numbers = state.status, state.steps, state.residual, box.objective(beta, residuals) / scale**2
-    used = np.flatnonzero(beta[: len(rows)])
-    fullness = beta[used] / np.where(beta > 0, box.upper, box.lower)[used]
-    return _Solution(rows[used], beta[used], fullness, scale, bias, Info(*map(np.array, numbers)))
+def _read(job: Job, rows: np.ndarray, box: Box, outcomes: qp_queue.Outcome) -> list[_Solution]:
+    beta, residuals = (np.array(array, np.float64) for array in outcomes[:2])
+    scale, bias = np.broadcast_arrays(*job.formulation.scale_and_bias(box.bias(beta, residuals)))
+    numbers = *map(np.array, outcomes[2:]), box.objective(beta, residuals) / scale**2
+    fullness = beta / np.where(beta > 0, box.upper, box.lower)
+    return [
+        _Solution(
+            rows[m, used],
+            beta[m, used],
+            fullness[m, used],
+            scale[m],
+            bias[m],
+            Info(*(n[m] for n in numbers)),
+        )
+        for m, used in enumerate(map(np.flatnonzero, beta))
+    ]

@@ -41,8 +41,13 @@ class Job(NamedTuple):
     init: KernelModel | None
 
     def rows(self) -> list[np.ndarray]:
-        """Each member's rows."""
-        return self.members.rows(self.data) if self.members else [np.arange(self.data.X.shape[0])]
+        """Each member's rows, shuffled: sums over rows sorted by class lose digits on the way."""
+        shuffled = np.random.default_rng(0).permutation
+        if self.members is None or self.members.negative is None or is_traced(self.data.y):
+            return [shuffled(self.data.X.shape[0])] * len(
+                self.members.positive if self.members else [0]
+            )
+        return [shuffled(rows) for rows in self.members.rows(self.data)]
 
     def origin(self) -> Array | None:
         """The point to centre on, if centring leaves the solution as it is."""
@@ -62,6 +67,9 @@ class Job(NamedTuple):
         if isinstance(self.kernel, Precomputed):
             return Lookup(as_leaf(pad_rows(dense(self.data.X), self.data.X.shape[0], dtype)))
         return cast(self.kernel, dtype)
+
+    def cache_entries(self, dtype: np.dtype) -> int:
+        return int(self.cache_mb * 2**20) // dtype.itemsize
 
     def box(self, member: Array, y: Array, weight: Array, dtype: Any) -> Box:
         """One member's dual, from its rows' labels or targets and their weights."""

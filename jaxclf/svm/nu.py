@@ -45,8 +45,8 @@ class _Nu(Formulation):
         xp = namespace(self, y, weight)
         lower, upper = xp.where(y < 0, -weight, 0), xp.where(y > 0, weight, 0)
         # A member that lacks a class has nothing to separate.
-        half = self.nu * weight.sum() / 2 * (lower.any() & upper.any())
-        return Box(0 * weight, lower, upper, group=y > 0, sums=xp.stack([-half, half]))
+        half = self.nu * weight.sum(-1) / 2 * (lower.any(-1) & upper.any(-1))
+        return Box(0 * weight, lower, upper, group=y > 0, sums=xp.stack([-half, half], -1))
 
     def scale_and_bias(self, biases: Array) -> tuple[Array, Array]:
         margin = (biases[0] - biases[1]) / 2

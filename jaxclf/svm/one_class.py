@@ -46,4 +46,4 @@ class _Region(Formulation):
     balanced = False
 
     def box(self, y: Array, weight: Array) -> Box:
-        return Box(0 * weight, 0 * weight, weight, sums=(self.nu * weight.sum())[None])
+        return Box(0 * weight, 0 * weight, weight, sums=self.nu * weight.sum(-1, keepdims=True))

@@ -8,6 +8,8 @@ from jaxclf.core.arrays import Array, as_leaf, bucket, gather_rows, round_up
 from jaxclf.svm.job import Job
 from jaxclf.svm.model import KernelModel, PairwiseKernelModel
 
+_DENSE_PAIRS = 66  # Up to 12 classes, one wide product beats a narrow one for each class.
+
 
 def pack(
     job: Job, points: Array, origin: Array | None, entries: tuple[Array, ...], bias: Array
@@ -19,7 +21,7 @@ def pack(
     # In a mixed order the terms of a score cancel as they come, which keeps partial sums small.
     support = np.random.default_rng(0).permutation(support)
     extra: dict[str, Any] = {}
-    if job.members is None or job.members.negative is None:
+    if job.members is None or job.members.negative is None or columns <= _DENSE_PAIRS:
         rows = np.pad(support, (0, bucket(len(support)) - len(support)), constant_values=-1)
     else:
         columns = len(data.classes or ())
@@ -41,7 +43,7 @@ def pack(
 
 def _tiles_by_class(support: Array, codes: Array, count: int) -> tuple[Array, Array]:
     """Rows in equal tiles of one class each, padded with -1, and each tile's class."""
-    tile = min(bucket(len(support) // (8 * count), 32), 256)
+    tile = min(bucket(len(support) // (4 * count), 64), 256)
     by_class = [support[codes == code] for code in range(count)]
     tiles = [round_up(len(rows), tile) // tile for rows in by_class]
     tiles[-1] += round_up(max(sum(tiles), 1), max(bucket(sum(tiles), 1) // 8, 4)) - sum(tiles)

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from jaxclf.core.arrays import Array, is_traced, namespace, on_host
+from jaxclf.core.arrays import Array, is_traced, on_host
 from jaxclf.core.data import positive, with_targets
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.pytree import pytree
@@ -53,5 +53,5 @@ class _Tube(Formulation):
     epsilon: Array
 
     def box(self, y: Array, weight: Array) -> Box:
-        epsilon = namespace(self).asarray(self.epsilon * 1.0)
+        epsilon = self.epsilon + 0 * weight[..., :1]
         return Box(y, -self.C * weight, self.C * weight, epsilon)

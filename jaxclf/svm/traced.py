@@ -12,6 +12,7 @@ from jaxclf.core.loop import solve
 from jaxclf.core.members import stack_rows
 from jaxclf.solvers import qp
 from jaxclf.solvers.qp_derivative import with_derivatives
+from jaxclf.solvers.qp_queue import Outcome
 from jaxclf.svm.job import Job, cast
 from jaxclf.svm.model import KernelModel
 
@@ -22,10 +23,10 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
     n = data.X.shape[0]
     points = jnp.asarray(pad_rows(job.points(), n, dtype, origin))
     kernel = job.solver_kernel(dtype)
-    rows, real = stack_rows(job.rows())
-    size = bucket(rows.shape[1])
-    rows, real = (pad_rows(array.T, size).T for array in (rows, real))
-    sizes = qp.Sizes.of(size, points.shape[1], int(job.cache_mb * 2**20) // dtype.itemsize)
+    needed = job.rows()
+    size = bucket(max(map(len, needed)))
+    rows, real = stack_rows(needed, size)
+    sizes = qp.Sizes.of(size, points.shape[1], job.cache_entries(dtype))
     y = jnp.zeros(n, dtype) if data.y is None else jnp.asarray(data.y)
     weight, tol = jnp.asarray(data.weight, dtype), jnp.asarray(job.tol, dtype)
     warm = job.warm_start(len(rows))
@@ -73,5 +74,4 @@ def _solve(problem: qp.QP) -> tuple[Array, Array, Info]:
 # Lanes in lockstep would each wait for the slowest, and copy their caches at every step.
 @jax.custom_batching.sequential_vmap
 def _solve_lane(problem: qp.QP) -> tuple[Array, ...]:
-    state = solve(qp.init, qp.step, problem)
-    return state.beta, state.residuals, state.status, state.steps, state.residual
+    return Outcome.of(solve(qp.init, qp.step, problem))

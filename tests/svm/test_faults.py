@@ -57,14 +57,11 @@ def test_the_step_cap_is_exact():
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_a_long_fit_can_be_interrupted():
     program = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
         "import numpy as np, jaxclf as jc; r = np.random.default_rng(0); "
         "jc.svm.fit(r.normal(size=(30000, 8)), r.integers(2, size=30000), C=1e3, progress=True)"
     )
-    with subprocess.Popen(
-        [sys.executable, "-c", program],
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as fit:
+    with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE) as fit:
         assert fit.stderr.read(5) == b"\rstep"
         fit.send_signal(signal.SIGINT)
         output = fit.stderr.read()

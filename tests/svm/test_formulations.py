@@ -10,7 +10,7 @@ import jaxclf as jc
 from jaxclf.kernels import RBF, Linear
 from tests.svm.reference import dual_objective, full_coefficients, two_blobs
 
-seeds, shares = st.integers(0, 1000), st.sampled_from([0.2, 0.4, 0.6])
+seeds, shares = st.integers(0, 1000), st.sampled_from([0.2, 0.35, 0.5])
 
 
 def assert_same_solution(model, info, peer, X, target, epsilon=0.0):

@@ -1,0 +1,213 @@
+"""Explicit features φ with φ(x)·φ(z) ≈ K(x, z), which let a linear model stand in for a kernel."""
+
+import functools
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import (
+    Array,
+    as_leaf,
+    is_traced,
+    map_tiles,
+    matmul,
+    namespace,
+    on_host,
+    pad_rows,
+    working_dtype,
+)
+from jaxclf.core.data import Data, unlabelled
+from jaxclf.core.model import Model, decision_function
+from jaxclf.core.pytree import pytree, static
+from jaxclf.core.sparse import dense
+from jaxclf.kernels.base import Kernel, Product, Scaled, Sum
+from jaxclf.kernels.products import gram
+from jaxclf.kernels.scale import scale_gamma
+from jaxclf.kernels.standard import RBF, Laplacian, Precomputed
+
+__all__ = ["FeatureMap", "fourier_features", "nystrom_features"]
+
+_TILE_ENTRIES = 2**21
+
+
+@pytree
+class FeatureMap(Model):
+    """φ(x) = basis(x - origin, vectors) @ mixing. Calling it on (n, d) rows gives (n, m) features.
+
+    Attributes:
+        vectors: (m, d) landmarks; or (m, d + 1) frequencies with their phases.
+        mixing: an (m, m) matrix, or its diagonal.
+        origin: (d,) float64, or None where the kernel does not allow centring.
+    """
+
+    basis: Kernel
+    vectors: Array
+    mixing: Array
+    origin: Array | None
+    width: int = static()
+    classes = None
+
+    @property
+    def n_features(self) -> int:
+        return self.width
+
+    @property
+    def size(self) -> int:
+        return len(self.vectors)
+
+    def __call__(self, X: Any) -> Array:
+        return decision_function(self, X)
+
+    def scores(self, X: Array) -> Array:
+        rows = min(len(X), max(_TILE_ENTRIES // self.size, 1))
+        return map_tiles(lambda _, tile: self.of_points(tile), self.points(X, len(X)), rows)
+
+    def points(self, X: Array, rows: int) -> Array:
+        """Dense `X` as `basis` takes it, padded to `rows`: centred, and with a 1 for the phase."""
+        points = pad_rows(X, rows, self.vectors.dtype, self.origin)
+        if self.vectors.shape[1] == self.width:
+            return points
+        return namespace(points).pad(points, ((0, 0), (0, 1)), constant_values=1)
+
+    def of_points(self, points: Array) -> Array:
+        """(n, m) features of `points`."""
+        return self.mix(self.basis.matrix(points, self.vectors))
+
+    def mix(self, values: Array, *, transpose: bool = False) -> Array:
+        """`values @ mixing`, or `values @ mixing.T`."""
+        if self.mixing.ndim == 1:
+            return values * self.mixing
+        return matmul(values, self.mixing.T if transpose else self.mixing)
+
+
+def nystrom_features(
+    kernel: Kernel | None, X: Any, size: int, *, key: Array, sample_weight: Any = None
+) -> FeatureMap:
+    """φ(x) = K(x, L) R⁻¹ for `size` landmarks L, where RᵀR = K(L, L) (Williams and Seeger, 2001).
+
+    The landmarks are distinct rows of `X`, drawn by weight; there are at most as many as rows.
+    Any Mercer kernel will do, and None is the default kernel of `jc.svm.fit`.
+
+    >>> X = np.array([[0.0], [1.0]])
+    >>> features = nystrom_features(RBF(1.0), X, 2, key=jax.random.key(0))(X)
+    >>> (features @ features.T).astype(float).round(3).tolist()
+    [[1.0, 0.368], [0.368, 1.0]]
+    """
+    kernel, data, origin = _checked(kernel, X, size, sample_weight)
+    n, width, dtype = *data.X.shape, working_dtype(data.X)
+    size = min(size, n if is_traced(data.weight) else np.count_nonzero(data.weight))
+    rows, drawn = map(on_host, _draw(key, data.weight.astype(dtype), size))
+    chosen = jnp.asarray(dense(data.X))[rows] if is_traced(data.X, rows) else dense(data.X[rows])
+    vectors = pad_rows(chosen, size, dtype, origin)
+    K = gram(kernel, vectors) * drawn * drawn[:, None]
+    # Equal or nearly equal landmarks make K singular. This ridge is at the level of its rounding.
+    ridge = max(np.finfo(dtype).eps, 1e-12) * 2 * K.trace() + np.finfo(dtype).tiny ** 0.5
+    if is_traced(K):
+        factor = jnp.linalg.cholesky(K + ridge * jnp.eye(size, dtype=dtype))
+        inverse = jax.scipy.linalg.solve_triangular(factor, jnp.eye(size, dtype=dtype), lower=True)
+    else:
+        inverse = _inverse_factor(K + ridge * np.eye(size))
+    mixing = (inverse * drawn).T.astype(dtype)
+    return FeatureMap(kernel, as_leaf(vectors), as_leaf(mixing), origin, width)
+
+
+def fourier_features(
+    kernel: Kernel | None, X: Any, size: int, *, key: Array, sample_weight: Any = None
+) -> FeatureMap:
+    """φ(x) = √(2/size) cos(ω·x + phase), ω drawn from the kernel's spectrum (Rahimi and Recht, 2007).
+
+    The kernel is `RBF` or `Laplacian`, or a sum, product or multiple of those. `X` gives only the
+    width, the point to centre on, and the default gamma.
+    """
+    kernel, data, origin = _checked(kernel, X, size, sample_weight)
+    width = data.X.shape[1]
+    waves = _waves(kernel, key, (size, width), working_dtype(data.X))
+    vectors, amplitudes = (as_leaf(array) for array in waves)
+    return FeatureMap(Cosine(), vectors, amplitudes, origin, width)
+
+
+@pytree
+class Cosine(Kernel):
+    """cos(2π x·z), the basis of the Fourier features."""
+
+    def matrix(self, X: Array, Z: Array) -> Array:
+        return jnp.cos(2 * np.pi * matmul(X, Z.T))
+
+
+def _checked(
+    kernel: Kernel | None, X: Any, size: int, sample_weight: Any
+) -> tuple[Kernel, Data, Array | None]:
+    if not isinstance(size, numbers.Integral) or size < 1:
+        raise ValueError(f"size must be a positive integer, but is {size!r}.")
+    data = unlabelled(X, sample_weight)
+    kernel = RBF(scale_gamma(data)) if kernel is None else kernel
+    if not isinstance(kernel, Kernel) or isinstance(kernel, Precomputed):
+        raise TypeError(f"kernel must be a function of rows, such as RBF(0.1), not {kernel!r}.")
+    kernel.check(data.X.shape[1])
+    kernel = jax.tree.map(
+        lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, kernel
+    )
+    origin = data.centre() if kernel.stationary else None
+    return kernel, data, jax.lax.stop_gradient(origin) if is_traced(origin) else origin
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _draw(key: Array, weight: Array, size: int) -> tuple[Array, Array]:
+    """Rows drawn by weight without replacement (the Gumbel trick), and which have any weight."""
+    weight = jax.lax.stop_gradient(weight).astype(jnp.float32)
+    _, rows = jax.lax.top_k(
+        jnp.log(weight) + jax.random.gumbel(key, weight.shape, weight.dtype), size
+    )
+    return rows, weight[rows] > 0
+
+
+def _inverse_factor(K: np.ndarray) -> np.ndarray:
+    from scipy.linalg import cholesky, solve_triangular
+
+    try:
+        return solve_triangular(cholesky(K, lower=True), np.eye(len(K)), lower=True)
+    except ValueError as error:
+        raise ValueError(
+            "Nyström features need a Mercer kernel with finite values, but this one overflows or "
+            "is not positive semi-definite on the landmarks."
+        ) from error
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _waves(kernel: Kernel, key: Array, shape: tuple[int, int], dtype: Any) -> tuple[Array, Array]:
+    """(m, d + 1) frequencies and phases, in turns, and (m,) amplitudes."""
+    first, second = jax.random.split(key)
+    frequencies, mass = _spectrum(kernel, first, shape, dtype)
+    phases = jax.random.uniform(second, shape[:1], dtype)
+    vectors = jnp.column_stack([frequencies / (2 * np.pi), phases])
+    return vectors.astype(dtype), jnp.sqrt(2 * mass / shape[0]).astype(dtype)
+
+
+def _spectrum(
+    kernel: Kernel, key: Array, shape: tuple[int, int], dtype: Any
+) -> tuple[Array, Array]:
+    """(m, d) draws ω and their (m,) masses, such that K(x, z) is the mean of mass·cos(ω·(x - z))."""
+    ones = jnp.ones(shape[0], dtype)
+    match kernel:
+        case RBF(gamma):
+            return jnp.sqrt(2 * gamma) * jax.random.normal(key, shape, dtype), ones
+        case Laplacian(gamma):
+            return gamma * jax.random.cauchy(key, shape, dtype), ones
+        case Scaled(scale, inner):
+            frequencies, mass = _spectrum(inner, key, shape, dtype)
+            return frequencies, scale * mass
+        case Sum(left, right) | Product(left, right):
+            keys = jax.random.split(key, 3)
+            a, a_mass = _spectrum(left, keys[0], shape, dtype)
+            b, b_mass = _spectrum(right, keys[1], shape, dtype)
+            if isinstance(kernel, Product):
+                return a + b, a_mass * b_mass
+            from_left = jax.random.bernoulli(keys[2], 0.5, shape[:1])
+            return jnp.where(from_left[:, None], a, b), 2 * jnp.where(from_left, a_mass, b_mass)
+    raise ValueError(
+        f"Fourier features need RBF or Laplacian kernels, not {type(kernel).__name__}; "
+        "Nyström features take any kernel."
+    )

@@ -1,0 +1,98 @@
+"""Several box QPs on subsets of the same points, solved in turn by one compiled loop.
+
+A small problem takes less time than a call from Python does, and the next one inherits its cache's
+memory. Each step is still short, so a queue can be interrupted like any solver.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxclf.core.arrays import Array
+from jaxclf.core.info import Status, first_status
+from jaxclf.core.pytree import pytree
+from jaxclf.solvers import qp
+from jaxclf.solvers.primitives import at, overwrite, take
+
+
+class Outcome(NamedTuple):
+    beta: Array
+    residuals: Array
+    status: Array
+    steps: Array
+    gap: Array
+
+    @classmethod
+    def of(cls, state: qp.State) -> "Outcome":
+        return cls(state.beta, state.residuals, state.status, state.steps, state.residual)
+
+
+@pytree
+class Queue:
+    """`problems.box` and `.start` have a first axis, of which the first `count` entries are solved.
+
+    Problem m is on the points `rows[m]`, or on all of them if `rows` is None.
+    """
+
+    problems: qp.QP
+    rows: Array | None
+    count: Array
+
+    def __getitem__(self, index: Array) -> qp.QP:
+        shared = self.problems
+        box, start, rows = jax.tree.map(
+            lambda a: at(a, index), (shared.box, shared.start, self.rows)
+        )
+        points = shared.points if rows is None else take(shared.points, rows)
+        return replace(shared, points=points, box=box, start=start)
+
+    def __len__(self) -> int:
+        return len(self.problems.box.target)
+
+
+@pytree
+class State:
+    """`solved` problems have their `outcomes`; `current` is the last state of the one in hand."""
+
+    current: qp.State
+    outcomes: Outcome
+    solved: Array
+    status: Array
+
+    @property
+    def steps(self) -> Array:
+        return self.current.steps
+
+    @property
+    def residual(self) -> Array:
+        return self.current.residual
+
+
+def init(queue: Queue) -> State:
+    first = qp.init(queue[jnp.int32(0)])
+    outcomes = jax.tree.map(lambda a: jnp.zeros((len(queue), *a.shape), a.dtype), Outcome.of(first))
+    return State(first, outcomes, jnp.int32(0), first_status())
+
+
+def step(queue: Queue, state: State) -> State:
+    if len(queue) == 1:
+        current = qp.step(queue[0], state.current)
+        return State(
+            current,
+            jax.tree.map(lambda a: a[None], Outcome.of(current)),
+            state.solved,
+            current.status,
+        )
+    problem, old = queue[state.solved], state.current
+    new = replace(qp.init(problem), cache=old.cache.cleared())
+    finished = old.status != Status.RUNNING.value
+    current = qp.step(
+        problem, jax.tree.map(lambda a, b: a if a is b else jnp.where(finished, a, b), new, old)
+    )
+    outcomes = jax.tree.map(
+        lambda a, b: overwrite(a, state.solved, b[None]), state.outcomes, Outcome.of(current)
+    )
+    solved = state.solved + (current.status != Status.RUNNING.value)
+    return State(current, outcomes, solved, first_status((solved == queue.count, Status.CONVERGED)))
