@@ -96,8 +96,8 @@ def fit(
     check_choice("monitor", monitor, ("loss", "error"))
     head = head or getattr(init, "head", None)
     data = checked_data(X, y, sample_weight, head, known_classes(classes, init))
-    first_key, split_key, key = _split(jax.random.key(0) if key is None else key)
-    model = _first_network(data, first_key, hidden, head, activation, init)
+    key = jax.random.key(0) if key is None else key
+    model = _first_network(data, key, hidden, head, activation, init)
     valid = (
         data.valid
         & _check_penalties(l2, l1, dropout)
@@ -105,7 +105,7 @@ def fit(
     )
     valid &= tol is None or positive("tol", tol, zero=True)
 
-    data, held_out = _hold_out(data, validation, model, split_key)
+    data, held_out = _hold_out(data, validation, model, key)
     frame = _Frame.around(data, model, centre, weighted=sample_weight is not None)
     if held_out is not None:
         valid &= held_out.valid
@@ -154,8 +154,8 @@ def fit_stream(
     if (first := next(batches, None)) is None:
         raise ValueError("batches is empty.")
     data = _checked_batch(first, head, known_classes(classes, init))
-    first_key, _, key = _split(jax.random.key(0) if key is None else key)
-    model = _first_network(data, first_key, hidden, head, activation, init)
+    key = jax.random.key(0) if key is None else key
+    model = _first_network(data, key, hidden, head, activation, init)
     _check_penalties(l2, None, dropout)
     frame = _Frame.around(data, model, True, weighted=True)
 
@@ -188,11 +188,11 @@ class _Frame(NamedTuple):
     def around(cls, data: Data, model: Network, centre: Any, weighted: bool) -> "_Frame":
         origin, level, variance = np.zeros(model.n_features), np.zeros(()), 1.0
         if centre is True:
-            stride = 1 if weighted or (is_traced(data.X) and is_sparse(data.X)) else 0
-            stride = stride or -(-len(data.weight) // _MEAN_SAMPLE)
+            stride = 1 if weighted or is_sparse(data.X) else -(-len(data.weight) // _MEAN_SAMPLE)
             origin = _mean(data.X if stride == 1 else data.X[::stride], data.weight[::stride])
         elif centre is not False:
             origin = origin + centre
+        origin = origin.astype(data.X.dtype)  # Subtracting within one type is quicker.
         if model.head == "regression":
             mean = _mean(data.y, data.weight)
             variance = _mean((data.y - mean) ** 2, data.weight).mean()
@@ -235,8 +235,8 @@ class _Frame(NamedTuple):
         if model.head == "regression":
             last = namespace(biases, self.level).asarray(biases[-1]) + self.level
             narrow = is_traced(last) or (np.abs(last).max() < 1e3 * self.variance**0.5)
-            biases[-1] = as_leaf(last.astype(biases[-1].dtype) if narrow else last)
-        return dataclasses.replace(model, weights=tuple(weights), biases=tuple(biases))
+            biases[-1] = last.astype(biases[-1].dtype) if narrow else last
+        return jax.tree.map(as_leaf, dataclasses.replace(model, weights=weights, biases=biases))
 
 
 def _first_network(
@@ -294,7 +294,7 @@ def _hold_out(data: Data, validation: Any, model: Network, key: Array) -> tuple[
         return data, _checked_batch(validation, model.head, model.classes)
     count = int(np.ceil(float(validation) * (n := len(data.weight))))
     require(0 < count < n, f"validation={validation} must leave rows on both sides, of {n}.")
-    order = jax.random.permutation(key, n)
+    order = jax.random.permutation(jax.random.fold_in(key, 2**31 - 1), n)
     columns = (data.X, data.y, data.weight)
     if is_traced(order, data):
         columns = (jnp.asarray(dense(data.X)), jnp.asarray(data.y), jnp.asarray(data.weight))
@@ -326,11 +326,6 @@ def _or_adam(optimizer: Any) -> Any:
     import optax
 
     return optax.adam(1e-3) if optimizer is None else optimizer
-
-
-@jax.jit
-def _split(key: Array) -> tuple[Array, ...]:
-    return tuple(jax.random.split(key, 3))
 
 
 def _conclude(result: Descent, valid: Any, on_budget: bool) -> Info:

@@ -85,10 +85,11 @@ def minimize(
     if batch_size is not None:
         check_count("batch_size", batch_size)
     objective = _Objective(fixed, _parts(optimizer), key, l1, loss)
+    batch_size = batch_size and min(batch_size, bucket(len(weight)))
     problem = _Problem(
         objective, params, optimizer_state, rows, weight, len(weight), epochs, tol, atol,
         np.inf if patience is None else patience, validation,
-        monitor or loss, batch_size and min(batch_size, len(weight)), shuffle and key is not None,
+        monitor or loss, batch_size, shuffle and key is not None,
         keep_best or validation is not None, epochs,
     )  # fmt: skip
     if is_staged(problem):
@@ -265,12 +266,11 @@ def _step(problem: _Problem, state: _State) -> _State:
 
     n = problem.n_rows if problem.stride else len(problem.weight)
     batches, epoch = -(-n // size), state.steps
-    if problem.shuffle:
-        seeds = jax.random.bits(jax.random.fold_in(problem.objective.key, ~epoch), (4,), "uint32")
 
     def learn(batch: Array, state: _State) -> _State:
-        in_order = batch * size + jnp.arange(size)
-        index = shuffled(seeds, batch, batches, size) if problem.shuffle else in_order
+        index = batch * size + jnp.arange(size)
+        if problem.shuffle:
+            index = shuffled(problem.objective.key, epoch, batch, batches, size)
         present, index = index < n, jnp.minimum(index, n - 1)
         weight = problem.weight[index] * present * batches
         rows = tuple(array[index] for array in problem.rows)
@@ -352,7 +352,8 @@ def _update(
     optimizer = optax.with_extra_args_support(assemble(objective.optimizer))
     updates, new = optimizer.update(grads, state, params, value=value, grad=grads, value_fn=loss)
     new = jax.tree.map(lambda leaf, old: jnp.asarray(leaf, jnp.result_type(old)), new, state)
-    moved = optax.apply_updates(params, updates)
+    # Waiting for the loss lets XLA update the parameters in place.
+    moved = optax.apply_updates(params, jax.tree.map(lambda step: step + 0 * value, updates))
     if objective.l1 is not None:
         moved = jax.tree.map(_within_orthant, moved, params, grads, l1)
     return moved, new, value

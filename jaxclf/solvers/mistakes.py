@@ -115,8 +115,9 @@ def step(problem: Problem, state: State) -> State:
     """An epoch, or a part of a long one."""
     size, order, end = len(problem.weight), None, jnp.uint32(problem.n_rows)
     if problem.key is not None:
-        seeds = jax.random.bits(jax.random.fold_in(problem.key, state.steps), (4,), "uint32")
-        order = jax.vmap(lambda batch: shuffled(seeds, batch, size // 8, 8))(np.arange(size // 8))
+        order = jax.vmap(lambda batch: shuffled(problem.key, state.steps, batch, size // 8, 8))(
+            jnp.arange(size // 8)
+        )
         order, end = order.ravel().astype(np.uint32), jnp.uint32(size)
     width = problem.X.longest if isinstance(problem.X, SparseRows) else problem.X.shape[1]
     stop = jnp.minimum(state.position + _WORK_PER_STEP // (width * len(problem.start.b)) + 1, end)

@@ -18,6 +18,7 @@ def test_estimator_checks(estimator, check):
 
 @pytest.mark.parametrize(("penalty", "tolerance"), [(None, 1e-6), ("l2", 1e-3)])
 def test_two_classes_give_scikit_learns_weights(X3, y3, penalty, tolerance):
+    X3 = X3.astype(np.float32).astype(float)  # Our rows are float32.
     options = {"shuffle": False, "max_iter": 7, "tol": None, "eta0": 0.5, "penalty": penalty}
     ours, theirs = (
         kind(**options).fit(X3, y3 == 1) for kind in (Perceptron, sklearn.linear_model.Perceptron)

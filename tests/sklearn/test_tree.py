@@ -16,8 +16,8 @@ def test_estimator_checks(estimator, check):
     "options",
     [
         {"max_leaf_nodes": 9},
-        {"ccp_alpha": 0.004},
-        {"min_samples_leaf": 0.05, "class_weight": "balanced"},
+        {"ccp_alpha": 0.004, "min_samples_leaf": 8},
+        {"min_samples_leaf": 0.05, "class_weight": {0: 1, 1: 2, 2: 0.5}},
         {"min_samples_split": 0.3, "criterion": "log_loss"},
     ],
 )

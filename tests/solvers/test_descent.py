@@ -80,11 +80,18 @@ def test_an_epoch_visits_each_row_once_though_the_batch_size_does_not_divide_the
     assert_array_equal(minimize(visits, counts, (np.arange(50),), counts + 1, **options).params, 3)
 
 
-@given(st.integers(1, 40), st.integers(0, 2**32 - 5))
+@jax.jit
+def epoch_order(key, epoch, batches):
+    return jax.vmap(lambda batch: shuffled(key, epoch, batch, batches, 7))(jnp.arange(40))
+
+
+@given(st.integers(1, 40), st.integers(0, 999))
 def test_the_shuffle_is_a_permutation(batches, seed):
-    seeds = (seed + np.arange(4)).astype(np.uint32)
-    order = jax.vmap(lambda batch: shuffled(seeds, batch, batches, 7))(jnp.arange(40))[:, :]
-    assert_array_equal(np.sort(np.asarray(order)[:batches].ravel()), np.arange(7 * batches))
+    first, second = (
+        np.asarray(epoch_order(jax.random.key(seed), epoch, batches))[:batches] for epoch in (0, 1)
+    )
+    assert_array_equal(np.sort(first.ravel()), np.arange(7 * batches))
+    assert batches < 3 or (first != second).any()
 
 
 def test_sparse_rows_are_the_dense_ones():
