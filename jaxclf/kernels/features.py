@@ -1,6 +1,7 @@
 """Explicit features φ with φ(x)·φ(z) ≈ K(x, z), which let a linear model stand in for a kernel."""
 
 import functools
+import math
 import numbers
 from typing import Any
 
@@ -134,7 +135,17 @@ class Cosine(Kernel):
     """cos(2π x·z), the basis of the Fourier features."""
 
     def matrix(self, X: Array, Z: Array) -> Array:
-        return jnp.cos(2 * np.pi * matmul(X, Z.T))
+        turns = matmul(X, Z.T)
+        # Taylor's series for sin(2π(¼ - |t|)), |t| ≤ ½; on a CPU `jnp.cos` is many times slower.
+        angle = (
+            2
+            * np.pi
+            * (0.25 - abs(turns - jax.lax.round(turns, jax.lax.RoundingMethod.TO_NEAREST_EVEN)))
+        )
+        series = 0.0
+        for k in reversed(range(10 if X.dtype == np.float64 else 6)):
+            series = 1 / math.factorial(2 * k + 1) - series * angle**2
+        return series * angle
 
 
 def _checked(

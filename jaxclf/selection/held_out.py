@@ -17,9 +17,10 @@ from jaxclf.core.members import Fit, stack_rows
 from jaxclf.core.model import Model
 from jaxclf.core.sparse import dense
 from jaxclf.kernels import RBF
+from jaxclf.multiclass import OneVsOne, OneVsRest
 from jaxclf.selection.folds import Folds, resolve_folds
 
-__all__ = ["Study", "fit_options"]
+__all__ = ["Study", "fit_options", "unwrap"]
 
 _KERNEL_FIELDS = ("gamma", "coef0", "degree")
 
@@ -88,6 +89,16 @@ def fit_options(options: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(f"The kernel {type(kernel).__name__} has no {min(lacking)}.")
     rest = {name: value for name, value in options.items() if name not in fields}
     return rest | {"kernel": dataclasses.replace(kernel, **fields)}
+
+
+def unwrap(fit: Fit) -> tuple[Any, Fit, dict[str, Any]]:
+    """The kind of ensemble that a fit makes, or None; the fit inside; and its bound keywords."""
+    ensemble, keywords = None, {}
+    if isinstance(fit, functools.partial) and fit.args[:1] in ((OneVsOne,), (OneVsRest,)):
+        (ensemble, fit), keywords = fit.args, fit.keywords
+    if isinstance(fit, functools.partial) and not fit.args:
+        fit, keywords = fit.func, fit.keywords | keywords
+    return ensemble, fit, keywords
 
 
 def _without_history(info: Info) -> Info:

@@ -20,8 +20,8 @@ from jaxclf.core.loop import in_parallel, solve, worker_count
 from jaxclf.core.members import Fit, Members
 from jaxclf.core.model import Model, decision_function
 from jaxclf.core.pytree import pytree
-from jaxclf.multiclass import OneVsOne, OneVsRest
-from jaxclf.selection.held_out import Study
+from jaxclf.multiclass import OneVsRest
+from jaxclf.selection.held_out import Study, unwrap
 from jaxclf.selection.metrics import Metric
 from jaxclf.solvers import qp_path
 from jaxclf.solvers.box import Box
@@ -62,11 +62,7 @@ def score_paths(
     """
     scores = np.full((len(points), len(study.folds)), np.nan)
     rehearsal = functools.partial(_rehearse, fit, study, points[0])
-    ensemble, keywords = None, {}
-    if isinstance(fit, functools.partial) and fit.args[:1] in ((OneVsOne,), (OneVsRest,)):
-        (ensemble, fit), keywords = fit.args, fit.keywords
-    if isinstance(fit, functools.partial) and not fit.args:
-        fit, keywords = fit.func, fit.keywords | keywords
+    ensemble, fit, keywords = unwrap(fit)
     points = [_DEFAULTS | keywords | point for point in points]
     if fit is not svm.fit or len(points[0]) > len(_DEFAULTS):
         return scores
