@@ -32,7 +32,7 @@ from jaxclf.solvers.terms import Absolute, Hinge
 __all__ = ["constant", "fit_exactly", "state_objective", "state_problem"]
 
 # Up to this many multiplications in a pass over the data, float64 and full accuracy cost little.
-_SMALL = 2**17
+_SMALL = 2**15
 _DEFAULT_TOL = 1e-4
 # With more features than this, and than rows, the weights are held as coefficients of the rows.
 _WIDE = 1024
@@ -54,7 +54,7 @@ def fit_exactly(
     """
     n, d = X.shape
     staged = is_staged(X, target, weight, criterion, start, settings)
-    small = (len(X.data) if is_sparse(X) else n * d) * target.shape[1] <= _SMALL
+    small = (8 * len(X.data) if is_sparse(X) else n * d) * target.shape[1] <= _SMALL
     tight = small or dtype == np.float64
     in_rows = d > max(n, _WIDE) and criterion.lasso is None and settings.init is None
 

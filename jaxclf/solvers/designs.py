@@ -40,6 +40,8 @@ class Dense:
         return matmul(self.X, weights.T).T
 
     def pull(self, gradient: Array) -> Array:
+        if len(gradient) == 1:  # XLA's matrix-vector product takes up to twice as long.
+            return (self.X * gradient.T).sum(0, keepdims=True)
         return matmul(gradient, self.X)
 
     def squared(self) -> "Dense":

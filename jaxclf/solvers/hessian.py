@@ -16,7 +16,7 @@ _CHUNK = 256
 # The widest matrix to factorise, the widest that couples all classes, and the entries of all.
 _WIDEST, _WIDEST_COUPLED, _FACTOR_ENTRIES = 2049, 1024, 2**26
 # A Hessian is built from a sample of rows once the rest would cost this many multiplications.
-_CHEAP, _ROWS_PER_UNKNOWN = 2**27, int(8)
+_CHEAP, _ROWS_PER_UNKNOWN = 2**26, 8
 # Multiplications in one solve, which cannot be interrupted.
 _WORK_PER_SOLVE = 2**35
 
@@ -51,13 +51,13 @@ def newton_system(
     def bend(scores: Array) -> Array:
         return curvature * (scores - (share * scores).sum(0) if coupled else scores)
 
-    def precondition(residual: Array) -> tuple[Array, Array]:
-        if not coupled:
-            return invert(residual)
+    def centred(point: Array) -> Array:
         # Adding one vector to all classes leaves the loss alone, and only L1 can gain from it.
-        flat = is_bias | (objective.lasso is None)
-        step, image = invert(residual - flat * residual.mean(0))
-        return step - flat * step.mean(0), image if objective.lasso else image - image.mean(0)
+        return point - (is_bias | (objective.lasso is None)) * point.mean(0) if coupled else point
+
+    def precondition(residual: Array) -> tuple[Array, Array]:
+        step, image = invert(residual)
+        return centred(step), image - image.mean(0) if coupled and not objective.lasso else image
 
     def inner(covector: Array, point: Array, image: Array) -> Array:
         in_bias = objective.total(covector[:, -1:] * point[:, -1:])
@@ -73,7 +73,7 @@ def newton_system(
                 return cg.residual - cg.length * pushed
 
             # Updated late, so that an exact preconditioner never pays for the product.
-            residual = jax.lax.cond(cg.count > 0, reduced, lambda: cg.residual)
+            residual = centred(jax.lax.cond(cg.count > 0, reduced, lambda: cg.residual))
             guess, guess_image = precondition(jnp.where(cg.found.settled, 0, residual))
             size = inner(residual, guess, guess_image)
             memory = _ratio(size, cg.size)
@@ -92,11 +92,12 @@ def newton_system(
         zero, no_step = jnp.zeros_like(objective.total(right_side)), jnp.zeros_like(right_side)
         no_image = jnp.zeros((outputs, curvature.shape[1]), curvature.dtype)
         nothing = Direction(no_step, no_image, zero, zero > 0)
-        start = _Iteration(nothing, right_side, no_step, no_image, zero, zero, jnp.int32(0))
-        end = jax.lax.while_loop(
-            lambda cg: ~cg.found.settled.all() & (cg.count < most), iterate, start
+        start = _Iteration(
+            nothing, centred(right_side), no_step, no_image, zero, zero, jnp.int32(0)
         )
-        return end.found
+        return jax.lax.while_loop(
+            lambda cg: ~cg.found.settled.all() & (cg.count < most), iterate, start
+        ).found
 
     return solve
 
@@ -127,7 +128,9 @@ def _preconditioner(
         hessian, exact = _coupled_hessian(design.X, bias, curvature, diagonal)
         solve = _cholesky_solver(hessian[None], stiffness.reshape(1, -1))
     else:
-        hessians, exact = jax.lax.map(lambda row: _hessian(design.X, bias, row), diagonal)
+        # Without the coupling the blocks are rough anyway, so that a smaller sample will do.
+        depth = _ROWS_PER_UNKNOWN // (2 if coupled else 1)
+        hessians, exact = jax.lax.map(lambda row: _hessian(design.X, bias, row, depth), diagonal)
         solve, exact = _cholesky_solver(hessians, stiffness), False if coupled else exact[:, None]
     return lambda residual: (step := solve(residual), objective.image(step)), exact
 
@@ -178,14 +181,14 @@ def _cholesky_solver(hessians: Array, stiffness: Array) -> Callable[[Array], Arr
     return solve
 
 
-def _hessian(X: Array, bias: bool, curvature: Array) -> tuple[Array, Array]:
+def _hessian(X: Array, bias: bool, curvature: Array, depth: int) -> tuple[Array, Array]:
     """Σᵢ hᵢ xᵢ xᵢᵀ, and whether it holds all rows."""
 
     def chunk(rows: Array, index: Array, factor: Array) -> Array:
         scaled = rows * jnp.sqrt(factor * curvature[index])[:, None]
         return matmul(scaled.T, scaled)
 
-    return _sum_over_rows(X, bias, curvature, X.shape[1] + 1, chunk)
+    return _sum_over_rows(X, bias, curvature, X.shape[1] + 1, depth, chunk)
 
 
 def _coupled_hessian(
@@ -202,20 +205,23 @@ def _coupled_hessian(
         across = spread(picked * jnp.sqrt(_ratio(factor, picked.sum(0))))
         return matmul(across, across.T), matmul(spread(factor * diagonal[:, index]), rows)
 
-    (across, within), exact = _sum_over_rows(X, bias, diagonal.sum(0), classes * size, chunk)
+    (across, within), exact = _sum_over_rows(
+        X, bias, diagonal.sum(0), classes * size, _ROWS_PER_UNKNOWN, chunk
+    )
     owner = jnp.arange(classes * size) // size
     return jnp.where(owner[:, None] == owner, jnp.tile(within, classes), -across), exact
 
 
 def _sum_over_rows(
-    X: Array, bias: bool, importance: Array, unknowns: int, chunk: Callable[..., Any]
+    X: Array, bias: bool, importance: Array, unknowns: int, depth: int, chunk: Callable[..., Any]
 ) -> tuple[Any, Array]:
     """Add up `chunk(rows, index, factor)` over the rows that matter, or an unbiased sample of them.
 
     The rows get a last column for the bias; `factor` is the number of rows that each stands for.
+    A sample has at least `depth` rows for each of the `unknowns`.
     """
-    n, length = len(X), min(_CHUNK, len(X))
-    budget = max(_ROWS_PER_UNKNOWN * unknowns, _CHEAP // unknowns**2)
+    n, length = len(X), min(_CHUNK * (2 if unknowns < 64 else 1), len(X))
+    budget = max(depth * unknowns, _CHEAP // max(unknowns, 90) ** 2)
     chance = (importance > 0).astype(X.dtype)
     exact = chance.sum() <= budget
     if budget < n:

@@ -6,8 +6,7 @@ minimised that, the anchor moves to the maximiser and σ grows. See Li, Sun and 
 highly efficient semismooth Newton augmented Lagrangian method for solving Lasso problems".
 """
 
-import dataclasses
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -16,29 +15,36 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree
-from jaxclf.solvers.hessian import newton_system
+from jaxclf.solvers.hessian import Direction, newton_system
+from jaxclf.solvers.line_search import find_root
 from jaxclf.solvers.objective import Objective, Problem
 from jaxclf.solvers.terms import Squares, Term
 
 __all__ = ["State", "init", "step"]
 
-_GROWTH = 3.0
+# σ grows by a factor whenever a move of the anchor leaves more than a share of the gap.
+_GROWTH, _SLOW_SHARE = 3.0, 0.2
+# Steps without progress that make a stall.
 _PATIENCE = 5
 
 
 @pytree
 class State:
-    """Fields from `sigma` to `outcomes` have a row for each independent problem."""
+    """Fields from `floor` to `outcomes` have a row for each independent problem."""
 
     point: Array
     image: Array
     anchor: Array | None
-    #: The kinked term's multipliers at `point`, or the vanishing penalty's.
+    #: The kinked term's multipliers at `point`.
     multiplier: Array | None
     #: The unit of σ: the mean squared row length for a kinked loss, or a curvature per column.
     unit: Array
+    #: Added to the objective where it is the measure of an error, if its minimum may be 0.
     floor: Array
     sigma: Array
+    #: The gap when the anchor last moved.
+    last_gap: Array
+    #: What the last Newton step expected to gain.
     decrease: Array
     best: Array
     idle: Array
@@ -69,18 +75,19 @@ def init(problem: Problem) -> State:
     zero = jnp.zeros_like(objective.total(point))
     count, warm = zero.astype(jnp.int32), point[:, :-1].any()
     unit, sigma, floor = jnp.ones((), point.dtype), zero + 1, zero
+    # A cold start needs a wide bend around the kink; a warm one would be pulled away by it.
     if loss.kinked:
         unit = objective.mean_norm()
-        sigma *= jnp.minimum(1 * loss.C, 100 / unit) * jnp.where(warm, 30, 1)
+        sigma *= jnp.minimum(loss.C, 10 / unit) * jnp.where(warm, 30, 1)
     elif kink:
-        unit, sigma = objective.column_curvature(), zero + jnp.where(warm, 1, 0.01)
-    if loss.twice_differentiable:  # Without a penalty the minimum may be 0.
+        unit, sigma = objective.column_curvature(), sigma * jnp.where(warm, 1, 0.01)
+    if loss.twice_differentiable:
         unpenalised = (objective.ridge == 0) & (kink is None or kink.C == 0)
         floor = 0.01 * (unpenalised | isinstance(loss, Squares)) * objective.value(0 * point, image)
     anchor = kink and jnp.zeros_like(image if loss.kinked else point)
     running, far = jnp.int32(Status.RUNNING), zero + jnp.inf
     return State(
-        point, image, anchor, anchor, unit, floor, sigma, far, far, count, zero, zero, far,
+        point, image, anchor, anchor, unit, floor, sigma, zero, far, far, count, zero, zero, far,
         count, count + running, warm, running, jnp.int32(0), far.max(),
     )  # fmt: skip
 
@@ -89,99 +96,127 @@ def step(problem: Problem, state: State) -> State:
     """Judge the point; unless that ends the fit, take a Newton step."""
     objective, point = problem.objective, state.point
     image = jax.lax.cond(state.refresh, objective.image, lambda _: state.image, point)
-    scores, eps = image + point[:, -1:], jnp.finfo(point.dtype).eps
-    loss, lasso = _slopes(objective, state, point, scores)
+    loss, lasso = _slopes(objective, state, point, image + point[:, -1:])
     gradient = objective.pull(objective.weight * loss.gradient) + lasso.gradient
     gradient += objective.ridge_gradient(point)
+    curvature = objective.weight * loss.curvature
     multiplier = objective.kink and (loss if objective.loss.kinked else lasso).gradient
 
-    penalty = objective.penalty(point, image)
     values, gap, scale, stretch = _assess(objective, point, image, multiplier)
     scale += state.floor + jnp.finfo(point.dtype).tiny
-    squared = objective.inner(gradient, gradient, objective.image(gradient))
-    if objective.loss.twice_differentiable or objective.lasso:
-        stationarity = state.decrease
-    else:
-        bias_curvature = (objective.weight * loss.curvature).sum(1, keepdims=True)
-        in_bias = gradient[:, -1:] ** 2 / jnp.maximum(bias_curvature, _idle_bias(objective, state))
-        stationarity = (abs(squared) / objective.ridge + objective.total(in_bias)) / 2
-    residuals = (gap + stationarity) / scale
+    state = replace(state, image=image, multiplier=multiplier, values=values, stretch=stretch)
+    state = _judge(problem, state, gradient, curvature, gap, scale)
+    running = state.outcomes == Status.RUNNING.value
 
-    inseparable: Any = False
+    def advance() -> State:
+        direction = _direction(objective, state, running, gradient, curvature, lasso.curvature)
+        length, reached = _search_line(objective, state, direction)
+        gained = length * direction.decrease > jnp.finfo(point.dtype).eps * scale
+        expected = jnp.where(direction.settled, direction.decrease, jnp.inf)
+        moved = replace(
+            state,
+            point=point + length * direction.step,
+            image=image + length * direction.image,
+            decrease=jnp.where(running, expected, state.decrease),
+            idle=jnp.where(gained, 0, state.idle + running),
+            counts=state.counts + running,
+        )
+        if objective.kink is None:
+            return moved
+        error = jnp.where(running, direction.decrease, jnp.inf)
+        return _move_anchor(problem, moved, reached, error, gap, scale)
+
+    return jax.lax.cond(running.any(), advance, lambda: state)
+
+
+def _judge(
+    problem: Problem, state: State, gradient: Array, curvature: Array, gap: Array, scale: Array
+) -> State:
+    """Set each problem's residual and outcome."""
+    objective, eps = problem.objective, jnp.finfo(scale.dtype).eps
+    stationarity, inseparable = state.decrease, jnp.bool_(False)
+    if not (objective.loss.twice_differentiable or objective.lasso):
+        # The rest of the duality gap; repairing Σ α y = 0 on the free rows costs second order.
+        squared = abs(objective.inner(gradient, gradient, objective.image(gradient)))
+        in_bias = jnp.maximum(curvature.sum(1, keepdims=True), _idle_bias(objective, state))
+        stationarity = (
+            squared / objective.ridge + objective.total(gradient[:, -1:] ** 2 / in_bias)
+        ) / 2
     if objective.loss.kinked:  # ‖Σ α y x‖ / Σ α bounds any margin, if Σ α y = 0.
-        imbalance = jnp.sqrt(state.unit) * objective.total(abs(gradient[:, -1:]))
-        width = jnp.sqrt(2 * abs(penalty)) + jnp.sqrt(abs(squared)) + imbalance
-        mass = objective.total(objective.weight * abs(multiplier))
-        inseparable = (objective.loss.C == jnp.inf) & (width < eps**0.7 * state.unit**0.5 * mass)
+        radius, mass = (
+            jnp.sqrt(state.unit),
+            objective.total(objective.weight * abs(state.multiplier)),
+        )
+        width = jnp.sqrt(2 * abs(objective.penalty(state.point, state.image))) + jnp.sqrt(squared)
+        width += radius * objective.total(abs(gradient[:, -1:]))
+        inseparable = (objective.loss.C == jnp.inf) & (width < eps**0.7 * radius * mass)
+    residuals = (gap + stationarity) / scale
     idle = jnp.where(residuals < state.best / 2, 0, state.idle)
     stalled, spent = idle >= _PATIENCE, state.counts >= problem.max_steps
     outcomes = first_status(
-        (~jnp.isfinite(values + objective.total(gradient)), Status.OVERFLOW),
+        (~jnp.isfinite(state.values + objective.total(gradient)), Status.OVERFLOW),
         (residuals <= jnp.where(stalled | spent, problem.tol, problem.aim), Status.CONVERGED),
         (inseparable, Status.NOT_SEPARABLE),
         (stalled, Status.STALLED),
         (spent, Status.MAX_STEPS),
     )
-    running = outcomes == Status.RUNNING.value
+    ended = (outcomes != Status.RUNNING.value).all()
     confirmed = state.refresh | objective.loss.twice_differentiable
-    state = dataclasses.replace(
+    return replace(
         state,
-        image=image,
-        multiplier=multiplier,
         best=jnp.minimum(state.best, residuals),
         idle=idle,
-        values=values,
-        stretch=stretch,
         residuals=residuals,
         outcomes=outcomes,
-        refresh=~running.any(),
-        status=jnp.where(running.any() | ~confirmed, jnp.int32(Status.RUNNING), outcomes.max()),
+        refresh=ended,
+        status=jnp.where(ended & confirmed, outcomes.max(), jnp.int32(Status.RUNNING)),
         steps=state.steps + 1,
         residual=residuals.max(),
     )
 
-    def advance() -> State:
-        curvature = objective.weight * loss.curvature
-        if len(curvature) == len(running):
-            curvature *= running
-        stiffness = objective.ridge + lasso.curvature
-        if objective.lasso:
-            # Without a ridge, more weights than rows may be off their kink: damp them meanwhile.
-            distance = jnp.maximum(abs(point), objective.lasso.C / (state.sigma * state.unit))
-            damping = 1 * jnp.minimum(residuals, 0.1) * objective.lasso.C
-            stiffness += jnp.where(distance > 0, damping / distance, 0)
-            curvature = jnp.broadcast_to(curvature, scores.shape)
-        solve = newton_system(objective, curvature, stiffness, _idle_bias(objective, state))
-        accuracy = jnp.clip(residuals**0.25, 1e-3, 0.5)
-        direction = solve(jnp.where(running, -gradient, 0), accuracy)
-        length, reached = _search_line(objective, state, direction)
-        moved = dataclasses.replace(
-            state,
-            point=point + length * direction.step,
-            image=image + length * direction.image,
-            decrease=jnp.where(
-                running, jnp.where(direction.settled, direction.decrease, jnp.inf), state.decrease
-            ),
-            idle=jnp.where(length * direction.decrease > eps * scale, 0, idle + running),
-            counts=state.counts + running,
-        )
-        if objective.kink is None:
-            return moved
-        # Rockafellar's rule: the error of the inner problem is small against the anchor's move.
-        mass = objective.weight if objective.loss.kinked else 1 / state.unit
-        move = objective.total(mass * (reached - state.anchor) ** 2) / (2 * state.sigma)
-        solved = direction.decrease <= jnp.minimum(0.1 * gap, 1 * move)
-        solved &= running & (gap > problem.aim * scale / 2)
-        grow = solved & (state.sigma < _largest_sigma(problem, state, reached, scale))
-        return dataclasses.replace(
-            moved,
-            anchor=jnp.where(solved, reached, state.anchor),
-            sigma=jnp.where(grow, _GROWTH * state.sigma, state.sigma),
-            decrease=moved.decrease + solved * gap,
-            idle=jnp.where(grow, 0, moved.idle),
-        )
 
-    return jax.lax.cond(running.any(), advance, lambda: state)
+def _direction(
+    objective: Objective,
+    state: State,
+    running: Array,
+    gradient: Array,
+    curvature: Array,
+    lasso_curvature: Array,
+) -> Direction:
+    """The Newton direction of each running problem, and zero for the others."""
+    if len(curvature) == len(running) or objective.lasso:
+        curvature = curvature * running
+    stiffness = objective.ridge + lasso_curvature
+    if lasso := objective.lasso:
+        # Without a ridge, more weights than rows may be off their kink: damp them meanwhile.
+        distance = jnp.maximum(abs(state.point), lasso.C / (state.sigma * state.unit))
+        damping = jnp.minimum(state.residuals, 0.1) * lasso.C
+        stiffness += jnp.where(distance > 0, damping / distance, 0)
+    solve = newton_system(objective, curvature, stiffness, _idle_bias(objective, state))
+    # At a kink, σ magnifies any error of the direction into wrong multipliers.
+    accuracy = jnp.clip(state.residuals**0.25, 1e-3, 0.05 if objective.loss.kinked else 0.5)
+    return solve(jnp.where(running, -gradient, 0), accuracy)
+
+
+def _move_anchor(
+    problem: Problem, state: State, reached: Array, error: Array, gap: Array, scale: Array
+) -> State:
+    """Where the smoothed problem's `error` is small, restate it around the multipliers `reached`."""
+    objective = problem.objective
+    # Rockafellar's rule measures the error against the move; without it the method can cycle.
+    mass = objective.weight if objective.loss.kinked else 1 / state.unit
+    move = objective.total(mass * (reached - state.anchor) ** 2) / (2 * state.sigma)
+    solved = (error <= jnp.minimum(gap / 10, move)) & (gap > problem.aim * scale / 2)
+    grow = solved & (gap > _SLOW_SHARE * state.last_gap)
+    grow &= state.sigma < _largest_sigma(problem, state, reached, scale)
+    return replace(
+        state,
+        anchor=jnp.where(solved, reached, state.anchor),
+        sigma=jnp.where(grow, _GROWTH * state.sigma, state.sigma),
+        last_gap=jnp.where(solved, gap, state.last_gap),
+        decrease=state.decrease + solved * gap,
+        idle=jnp.where(grow, 0, state.idle),
+    )
 
 
 def _slopes(
@@ -245,7 +280,7 @@ def _assess(
     return value, gap, scale, jnp.where(better, stretch, one)
 
 
-def _search_line(objective: Objective, state: State, direction: Any) -> tuple[Array, Any]:
+def _search_line(objective: Objective, state: State, direction: Direction) -> tuple[Array, Any]:
     """A step length near the minimum along `direction`, and the multipliers there."""
     point, step = state.point, direction.step
     scores, change = state.image + point[:, -1:], direction.image + step[:, -1:]
@@ -259,32 +294,4 @@ def _search_line(objective: Objective, state: State, direction: Any) -> tuple[Ar
             return total + objective.total(lasso.gradient * step), lasso.gradient
         return total, objective.kink and loss.gradient
 
-    return _find_root(slope, -2 * direction.decrease, state.anchor)
-
-
-def _find_root(
-    slope: Callable[[Array], tuple[Array, Any]], initial: Array, extra: Any
-) -> tuple[Array, Any]:
-    """Where an increasing `slope`, `initial` at 0, nearly vanishes: the Illinois secant method.
-
-    It compares no values of the objective, which rounding blurs long before it does the slope.
-    """
-
-    def refine(carry: Any) -> Any:
-        length, (low, at_low), (high, at_high), was_low, _, _, count = carry
-        value, extra = slope(length)
-        done = (abs(value) <= -0.1 * initial) | ~(initial < 0) | (count >= 30)
-        is_low = value < 0
-        beyond = length + (length - low) * value / jnp.minimum(at_low - value, value / 4)
-        again = jnp.where((is_low == was_low) & (count > 0), 0.5, 1)
-        low, at_low = jnp.where(is_low, length, low), jnp.where(is_low, value, again * at_low)
-        high, at_high = jnp.where(is_low, high, length), jnp.where(is_low, again * at_high, value)
-        between = low + (high - low) * jnp.fmax(at_low / (at_low - at_high), 0.01)
-        length = jnp.where(done, length, jnp.where(high < jnp.inf, between, beyond))
-        return length, (low, at_low), (high, at_high), is_low, extra, done.all(), count + 1
-
-    zero = jnp.zeros_like(initial)
-    bracket = (zero, initial), (zero + jnp.inf, zero + jnp.inf)
-    start = (zero + 1, *bracket, zero > 0, extra, jnp.bool_(False), jnp.int32(0))
-    length, *_, extra, _, _ = jax.lax.while_loop(lambda carry: ~carry[-2], refine, start)
-    return length, extra
+    return find_root(slope, -2 * direction.decrease, state.anchor)

@@ -82,7 +82,8 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
             jnp.broadcast_to(curvature, objective.loss.target.shape),
         )
     curvature = objective.weight * (bend if objective.loss.kinked else curvature)
-    newton = newton_system(objective, curvature, stiffness, jnp.inf)
+    # A bias that no row bends is free to stay where it is.
+    newton = newton_system(objective, curvature, stiffness, (1 + curvature.max()) / eps)
 
     def residual(guess: Any) -> Any:
         return jax.tree.map(jnp.subtract, right_side, matvec(guess))
