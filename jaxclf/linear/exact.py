@@ -25,13 +25,14 @@ from jaxclf.linear.criterion import Criterion
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers import newton
 from jaxclf.solvers.designs import Dense, Sparse, span
+from jaxclf.solvers.feature_design import feature_design
 from jaxclf.solvers.newton_derivative import attach_derivatives
 from jaxclf.solvers.objective import Objective, Problem
 from jaxclf.solvers.terms import Absolute, Hinge
 
 __all__ = ["constant", "fit_exactly", "state_objective", "state_problem"]
 
-# Up to this many multiplications in a pass over the data, float64 and full accuracy cost little.
+# Up to this many entries of X, float64 and full accuracy cost little.
 _SMALL = 2**15
 _DEFAULT_TOL = 1e-4
 # With more features than this, and than rows, the weights are held as coefficients of the rows.
@@ -52,17 +53,22 @@ def fit_exactly(
 
     A concrete fit that float32 cannot certify is done again in float64.
     """
-    n, d = X.shape
+    n, d = X.shape[0], settings.width(X)
     staged = is_staged(X, target, weight, criterion, start, settings)
-    small = (8 * len(X.data) if is_sparse(X) else n * d) * target.shape[1] <= _SMALL
+    small = (8 * len(X.data) if is_sparse(X) else n * d) <= _SMALL
     tight = small or dtype == np.float64
     in_rows = d > max(n, _WIDE) and criterion.lasso is None and settings.init is None
+    in_rows &= settings.features is None
 
     def attempt(dtype: Any) -> tuple[Array, Info]:
         rows = n if staged else bucket(n)
-        design = (
-            Sparse.of(X, rows, dtype) if is_sparse(X) else Dense(pad_rows(X, rows, dtype, origin))
-        )
+        design: Any
+        if settings.features is not None:
+            design = feature_design(settings.features, X, rows, dtype)
+        elif is_sparse(X):
+            design = Sparse.of(X, rows, dtype)
+        else:
+            design = Dense(pad_rows(X, rows, dtype, origin))
         objective = state_objective(design, rows, target, weight, criterion, settings, dtype)
         solved, first = constant(objective), start
         if in_rows:
@@ -76,8 +82,8 @@ def fit_exactly(
             point, value = _differentiable_answer(objective, state, in_rows)
             return point, dataclasses.replace(info, objective=value)
         state = jax.device_get(state)
-        point = _answer(objective, state, in_rows)
-        return np.asarray(_centre_bias(objective, point, state.image, state), np.float64), info
+        point, image = _answer(objective, state, in_rows), state.stretch * state.image
+        return np.asarray(_centre_bias(objective, point, image, state), np.float64), info
 
     if staged:
         return attempt(dtype)
@@ -158,7 +164,7 @@ def _differentiable_answer(
 
 
 def _centre_bias(objective: Objective, point: Array, image: Array, state: newton.State) -> Array:
-    """Where the hinge loss leaves an interval of optimal biases, take its middle, as LIBSVM does."""
+    """Of an interval of biases that are optimal for the hinge, take the middle, as LIBSVM does."""
     if not isinstance(objective.loss, Hinge) or not objective.bias:
         return point
     xp, sign = namespace(point), objective.loss.target * (objective.weight > 0)
@@ -172,4 +178,11 @@ def _centre_bias(objective: Objective, point: Array, image: Array, state: newton
     high = xp.where(below, sign - image, np.inf).min(1, keepdims=True)
     flat = (low < high) & (low > -np.inf) & (high < np.inf)
     middle = (xp.where(flat, low, 0) + xp.where(flat, high, 0)) / 2
+
+    def loss(bias: Array) -> Array:
+        violations = xp.maximum(sign * (sign - image - bias), 0)
+        return (objective.weight * violations).sum(1, keepdims=True)
+
+    if is_traced(flat) or flat.any():  # Very unequal weights can hide a free row.
+        flat &= loss(middle) <= loss(point[:, -1:]) * (1 + blur**2)
     return xp.concatenate([point[:, :-1], xp.where(flat, middle, point[:, -1:])], axis=1)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, namespace, pad_rows, working_dtype
+from jaxclf.core.arrays import Array, is_traced, namespace, on_host, pad_rows, working_dtype
 from jaxclf.core.data import Data
 from jaxclf.core.info import Info, conclude, flag_invalid
 from jaxclf.core.sparse import dense, is_sparse
@@ -19,11 +19,11 @@ from jaxclf.solvers.descent import Descent, Loss, minimize
 from jaxclf.solvers.designs import Sparse
 from jaxclf.solvers.terms import Logistic, Softmax, Squares
 
-__all__ = ["descend", "fit_columns", "fit_model", "single", "sink_absent"]
+__all__ = ["descend", "fit_columns", "fit_model", "sink_absent"]
 
 # Sparse rows are expanded if that at most triples their size, or if they are narrow and few.
 _FULL_ENOUGH, _NARROW, _FEW_ENTRIES = 0.1, 1024, 2**24
-_DESCENT_TOL, _PATIENCE = 1e-6, 50
+_DESCENT_TOL = 1e-6
 
 
 def fit_model(
@@ -34,7 +34,7 @@ def fit_model(
     w, b = (model.w[:, 0], model.b[0, ...]) if target.ndim == 1 else (model.w, model.b)
     if criterion.term.coupled:
         b = sink_absent(b, data)
-    return LinearModel(w, b, data.classes, model.probabilistic), conclude(single(info), data.valid)
+    return LinearModel(w, b, data.classes, model.probabilistic), conclude(_merged(info), data.valid)
 
 
 def sink_absent(bias: Array, data: Data) -> Array:
@@ -44,7 +44,7 @@ def sink_absent(bias: Array, data: Data) -> Array:
     return xp.where(present, bias, xp.minimum(bias, xp.where(present, bias, np.inf).min() - 1))
 
 
-def single(info: Info) -> Info:
+def _merged(info: Info) -> Info:
     """One `Info` for a model whose outputs were fitted as separate problems."""
     worst = (field.max() for field in (info.status, info.steps, info.residual))
     return Info(*worst, info.objective.sum(), info.history)
@@ -61,12 +61,13 @@ def fit_columns(
     ):
         X = dense(X)
     origin = None
-    if settings.bias and not is_sparse(X):
+    if settings.bias and not is_sparse(X) and settings.features is None:
         origin = constant(dataclasses.replace(data, X=X).centre())
-    start, level = _start(data, target, criterion, settings, origin), 0
+    level = 0
     if criterion.term is Squares and settings.bias:
         level = constant(_mean(target, data.weight))
-        target, start = target - level, _shift_bias(start, -level)
+        target = target - level
+    start = _start(data, target, criterion, settings, origin, level)
     route = fit_exactly if settings.optimizer is None else _fit_by_descent
     point, info = route(X, origin, target, data.weight, criterion, start, settings, dtype)
     w, b = point[:, :-1].T, point[:, -1] + level
@@ -78,34 +79,33 @@ def _mean(columns: Array, weight: Array) -> Array:
     return (weight[:, None] * columns).sum(0) / weight.sum()
 
 
-def _shift_bias(point: Array, shift: Array) -> Array:
-    return namespace(point, shift).column_stack([point[:, :-1], point[:, -1] + shift])
-
-
 def _start(
-    data: Data, target: Array, criterion: Criterion, settings: Settings, origin: Array | None
+    data: Data,
+    target: Array,
+    criterion: Criterion,
+    settings: Settings,
+    origin: Array | None,
+    level: Array,
 ) -> Array:
-    """(m, d + 1) first weights and biases, for rows measured from `origin`."""
-    d, outputs, init = data.X.shape[1], target.shape[1], settings.init
+    """(m, d + 1) first weights and biases, for rows less `origin` and targets less `level`."""
+    d, outputs, init = settings.width(data.X), target.shape[1], settings.init
     if init is None:
-        point = np.zeros((outputs, d + 1))
-        if criterion.term.coupled or not settings.bias:
-            return point
-        return _shift_bias(point, _first_bias(target, data.weight, criterion))
+        if criterion.term.coupled or criterion.term is Squares or not settings.bias:
+            return np.zeros((outputs, d + 1), np.float32)
+        bias = _first_bias(target, data.weight, criterion).astype(np.float32)
+        return namespace(bias).pad(bias[:, None], ((0, 0), (d, 0)))
     if not isinstance(init, LinearModel) or (init.n_features, np.size(init.b)) != (d, outputs):
         raise ValueError(
             f"init must be a linear model of {d} features and {outputs} scores, but is {init}."
         )
-    xp = namespace(init, origin)
-    w, b = xp.reshape(xp.asarray(init.w), (d, outputs)), xp.ravel(init.b) * settings.bias
+    xp = namespace(init, origin, level)
+    w, b = xp.reshape(xp.asarray(init.w), (d, outputs)), (xp.ravel(init.b) - level) * settings.bias
     return xp.column_stack([w.T, b if origin is None else b + (origin[:, None] * w).sum(0)])
 
 
 def _first_bias(target: Array, weight: Array, criterion: Criterion) -> Array:
     """Near the best bias for w = 0; at it, with no loss at all, if one sign has no weight."""
     mean, share = _mean(target, weight), _mean(abs(target), weight)
-    if criterion.term is Squares:
-        return mean
     xp, balance = namespace(mean), mean / (share + (share == 0))
     if criterion.term is not Logistic:
         return balance
@@ -130,7 +130,7 @@ def descend(
         batch_size=settings.batch_size,
         key=settings.key,
         tol=_DESCENT_TOL if settings.tol is None else settings.tol,
-        patience=_PATIENCE,
+        patience=max(settings.epochs // 10, 5),
         keep_best=True,
         progress=settings.progress,
     )
@@ -154,18 +154,15 @@ def _fit_by_descent(
     rows, weight = (X, pad_rows(target, n, dtype)), pad_rows(weight, n, dtype)
     criterion = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), criterion)
     fixed = criterion, settings.bias
-    point, info, _ = descend(
-        _loss, start.astype(dtype), rows, weight, criterion, settings, fixed[1]
-    )
-    xp, problems = namespace(point), 1 if criterion.term.coupled else len(point)
+    point, info, _ = descend(_loss, start.astype(dtype), rows, weight, criterion, settings, fixed)
+    point, problems = on_host(point), 1 if criterion.term.coupled else len(point)
     values = info.objective
     if problems > 1:
         X = X[np.arange(n)] if isinstance(X, SparseRows) else X
         values = _values(point, (X, rows[1]), weight, fixed)
-    fields = (
-        xp.broadcast_to(f, problems) for f in (info.status, info.steps, info.residual, values)
-    )
-    return xp.asarray(point, None if is_traced(point) else np.float64), Info(*fields, info.history)
+    each = np.ones(problems, np.int8)
+    fields = (on_host(field) * each for field in (info.status, info.steps, info.residual, values))
+    return point if is_traced(point) else point.astype(np.float64), Info(*fields, info.history)
 
 
 def _values(point: Array, rows: Any, weight: Array, fixed: Any) -> Array:

@@ -21,6 +21,7 @@ class Settings:
         max_steps: the most Newton steps.
         optimizer: an optax transformation to train with, in place of Newton's method. It runs for
             at most `epochs`, on all rows or on minibatches of `batch_size` shuffled by `key`.
+        features: a `FeatureMap`; Newton's method then fits `features(X)`, without storing it.
     """
 
     init: Any = None
@@ -32,9 +33,16 @@ class Settings:
     epochs: int = static(1000)
     batch_size: int | None = static(None)
     key: Array | None = None
+    features: Any = None
+
+    def width(self, X: Any) -> int:
+        """The number of weights of each score."""
+        return X.shape[1] if self.features is None else self.features.size
 
     def check(self) -> Any:
         """Raise on a setting out of range, or if it is traced, say whether all are valid."""
+        if self.optimizer is not None and self.features is not None:
+            raise ValueError("features needs Newton's method; give an optimizer features(X).")
         if self.optimizer is None and self.batch_size is not None:
             raise ValueError("batch_size needs an optimizer; Newton's method uses all rows.")
         valid = positive("max_steps", self.max_steps, zero=True)

@@ -18,7 +18,7 @@ __all__ = ["Dense", "Gram", "KernelRows", "RowSpace", "Sparse", "Span", "span"]
 
 # XLA's sparse product on the CPU is six times faster with eight columns than with fewer.
 _SPARSE_COLUMNS = 8
-_GROUP = 32
+_GROUP = 56
 _GRAM_ENTRIES = 2**26
 
 

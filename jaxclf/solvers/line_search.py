@@ -1,16 +1,28 @@
 """A line search for convex functions, for many lines at once."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
+from jaxclf.core.fuse import fused
 
 __all__ = ["find_root"]
 
 _FLAT_ENOUGH, _MOST_TRIALS = 0.1, 30
+
+
+class _Bracket(NamedTuple):
+    length: Array
+    low: Array
+    at_low: Array
+    high: Array
+    at_high: Array
+    was_low: Array
+    done: Array
+    trials: Array
 
 
 def find_root(
@@ -23,20 +35,27 @@ def find_root(
     """
 
     def refine(carry: Any) -> Any:
-        length, (low, at_low), (high, at_high), was_low, _, _, count = carry
-        value, extra = slope(length)
-        done = (abs(value) <= -_FLAT_ENOUGH * initial) | ~(initial < 0) | (count >= _MOST_TRIALS)
-        is_low = value < 0
-        beyond = length + (length - low) * value / jnp.minimum(at_low - value, value / 4)
-        again = jnp.where((is_low == was_low) & (count > 0), 0.5, 1)
-        low, at_low = jnp.where(is_low, length, low), jnp.where(is_low, value, again * at_low)
-        high, at_high = jnp.where(is_low, high, length), jnp.where(is_low, again * at_high, value)
-        between = low + (high - low) * jnp.fmax(at_low / (at_low - at_high), 0.01)
-        length = jnp.where(done, length, jnp.where(high < jnp.inf, between, beyond))
-        return length, (low, at_low), (high, at_high), is_low, extra, done.all(), count + 1
+        value, extra = slope(carry[0].length)
+        return _narrow(carry[0], value, initial), extra
 
     zero = jnp.zeros_like(initial)
-    bracket = (zero, initial), (zero + jnp.inf, zero + jnp.inf)
-    start = (zero + 1, *bracket, zero > 0, extra, jnp.bool_(False), jnp.int32(0))
-    length, *_, extra, _, _ = jax.lax.while_loop(lambda carry: ~carry[-2], refine, start)
-    return length, extra
+    start = _Bracket(
+        zero + 1, zero, initial, zero + jnp.inf, zero + jnp.inf, zero > 0, zero > 0, zero
+    )
+    bracket, extra = jax.lax.while_loop(lambda carry: ~carry[0].done.all(), refine, (start, extra))
+    return bracket.length, extra
+
+
+@fused
+def _narrow(bracket: _Bracket, value: Array, initial: Array) -> _Bracket:
+    """The next trial, given the slope at this one."""
+    length, low, at_low, high, at_high, was_low, _, trials = bracket
+    done = (abs(value) <= -_FLAT_ENOUGH * initial) | ~(initial < 0) | (trials >= _MOST_TRIALS)
+    is_low = value < 0
+    beyond = length + (length - low) * value / jnp.minimum(at_low - value, value / 4)
+    again = jnp.where((is_low == was_low) & (trials > 0), 0.5, 1)
+    low, at_low = jnp.where(is_low, length, low), jnp.where(is_low, value, again * at_low)
+    high, at_high = jnp.where(is_low, high, length), jnp.where(is_low, again * at_high, value)
+    between = low + (high - low) * jnp.fmax(at_low / (at_low - at_high), 0.01)
+    length = jnp.where(done, length, jnp.where(high < jnp.inf, between, beyond))
+    return _Bracket(length, low, at_low, high, at_high, is_low, done, trials + 1)

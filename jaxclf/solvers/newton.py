@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree
+from jaxclf.solvers.designs import RowSpace
 from jaxclf.solvers.hessian import Direction, newton_system
 from jaxclf.solvers.line_search import find_root
 from jaxclf.solvers.objective import Objective, Problem
@@ -78,7 +79,7 @@ def init(problem: Problem) -> State:
     # A cold start needs a wide bend around the kink; a warm one would be pulled away by it.
     if loss.kinked:
         unit = objective.mean_norm()
-        sigma *= jnp.minimum(loss.C, 10 / unit) * jnp.where(warm, 30, 1)
+        sigma *= jnp.minimum(loss.C, 10 / (unit * objective.weight.max())) * jnp.where(warm, 30, 1)
     elif kink:
         unit, sigma = objective.column_curvature(), sigma * jnp.where(warm, 1, 0.01)
     if loss.twice_differentiable:
@@ -137,11 +138,13 @@ def _judge(
     stationarity, inseparable = state.decrease, jnp.bool_(False)
     if not (objective.loss.twice_differentiable or objective.lasso):
         # The rest of the duality gap; repairing Σ α y = 0 on the free rows costs second order.
-        squared = abs(objective.inner(gradient, gradient, objective.image(gradient)))
-        in_bias = jnp.maximum(curvature.sum(1, keepdims=True), _idle_bias(objective, state))
-        stationarity = (
-            squared / objective.ridge + objective.total(gradient[:, -1:] ** 2 / in_bias)
-        ) / 2
+        # In a row space that takes a product, which is skipped while a smooth fit is far off.
+        far = isinstance(objective.design, RowSpace) and not objective.loss.kinked
+        far &= ~state.refresh & (state.decrease > 100 * problem.tol * scale)
+        squared = abs(objective.inner(gradient, gradient, objective.image(~far * gradient)))
+        bend = jnp.maximum(curvature.sum(1, keepdims=True), _idle_bias(objective, state))
+        rest = squared / objective.ridge + objective.total(gradient[:, -1:] ** 2 / bend)
+        stationarity = jnp.where(far, state.decrease, rest / 2)
     if objective.loss.kinked:  # ‖Σ α y x‖ / Σ α bounds any margin, if Σ α y = 0.
         radius, mass = (
             jnp.sqrt(state.unit),
@@ -194,7 +197,7 @@ def _direction(
         stiffness += jnp.where(distance > 0, damping / distance, 0)
     solve = newton_system(objective, curvature, stiffness, _idle_bias(objective, state))
     # At a kink, σ magnifies any error of the direction into wrong multipliers.
-    accuracy = jnp.clip(state.residuals**0.25, 1e-3, 0.05 if objective.loss.kinked else 0.5)
+    accuracy = jnp.clip(state.residuals**0.25, 1e-3, 0.05 if objective.loss.kinked else 0.25)
     return solve(jnp.where(running, -gradient, 0), accuracy)
 
 
@@ -248,8 +251,7 @@ def _largest_sigma(problem: Problem, state: State, multiplier: Array, scale: Arr
 
 def _idle_bias(objective: Objective, state: State) -> Array:
     """The curvature of one row."""
-    row = (objective.weight**2).sum() / objective.weight.sum()
-    return row * (state.sigma if objective.loss.kinked else objective.loss.C)
+    return objective.weight.max() * (state.sigma if objective.loss.kinked else objective.loss.C)
 
 
 def _assess(

@@ -85,6 +85,7 @@ def crammer_singer_loss(
     criterion = Criterion.of(CrammerSinger, C)
     if isinstance(model, LinearModel):
         return criterion.total(model, data, one_hot(data))
+    model = jax.tree.map(jnp.asarray, model)
     losses = criterion.losses(model.scores(dense(data.X)), one_hot(data), data.weight)
     return model.squared_norm().sum() / 2 + losses.sum()
 
@@ -106,6 +107,8 @@ def _fit_kernel(
 ) -> tuple[KernelModel, Info]:
     kernel, valid = resolve_kernel(kernel, data)
     valid &= criterion.valid & settings.check()
+    if settings.features is not None:
+        raise ValueError("features stands in for a kernel; pass only one of the two.")
     (n, width), staged = data.X.shape, is_staged(data, kernel, criterion, settings)
     # A move is bound by latency, not by arithmetic, so float64 costs a concrete fit little.
     dtype, rows = (working_dtype(data.X), n) if staged else (np.dtype(np.float64), bucket(n))
