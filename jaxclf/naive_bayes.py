@@ -20,6 +20,7 @@ from jaxclf.solvers.starts import check_init, known_classes
 __all__ = ["NaiveBayes", "fit", "joint_log_likelihood"]
 
 _TILE_ENTRIES = 2**16
+_FLOAT32_EXPONENT = 32  # Of values whose differences can safely be squared in float32.
 _IMPOSSIBLE = -1e30  # Stands for log 0, so that scores and their derivatives stay finite.
 
 
@@ -158,11 +159,13 @@ def _moments(data: Data, k: int) -> tuple[Array, Array, Array]:
 def _tiled_sums(data: Data, share: Array, anchor: Array) -> Array:
     """The means of `X - anchor` and of its square in each class, in tiles that fit the cache."""
     sums, rows = np.zeros((2, *anchor.shape)), max(16, _TILE_ENTRIES // anchor.shape[1])
+    if (abs(np.frexp(anchor)[1]) > _FLOAT32_EXPONENT).any():
+        anchor = anchor.astype(np.float64)
     for label, shares in enumerate(share):
         members = np.flatnonzero(shares)
         for start in range(0, len(members), rows):
             tile = members[start : start + rows]
-            offset, weight = data.X[tile], shares[tile].astype(anchor.dtype)
+            offset, weight = (a[tile].astype(anchor.dtype, copy=False) for a in (data.X, shares))
             offset -= anchor[label]
             sums[0, label] += weight @ offset
             sums[1, label] += weight @ np.square(offset, out=offset)

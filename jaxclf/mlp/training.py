@@ -229,9 +229,7 @@ class _Frame(NamedTuple):
     def leave(self, model: Network) -> Network:
         """The inverse of `enter`."""
         weights, biases = list(model.weights), list(model.biases)
-        weights[0], biases[0] = map(
-            as_leaf, unshifted(weights[0], biases[0], self.origin, self.dtype)
-        )
+        weights[0], biases[0] = unshifted(weights[0], biases[0], self.origin, self.dtype)
         if model.head == "regression":
             last = namespace(biases, self.level).asarray(biases[-1]) + self.level
             narrow = is_traced(last) or (np.abs(last).max() < 1e3 * self.variance**0.5)

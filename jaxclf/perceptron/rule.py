@@ -164,7 +164,7 @@ def fit(
     curves = {
         "mistakes": state.history[: epochs if is_traced(state) else state.steps],
         "updates": state.learner.updates,
-        "time": time + state.time,
+        "time": time + state.place.time,
     }
     if (path := state.learner.path) is not None:
         stop = None if is_traced(state) else state.learner.updates + 1

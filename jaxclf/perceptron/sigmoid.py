@@ -70,6 +70,8 @@ def fit_sigmoid(
     if optimizer is None and l1 is None and batch_size is None:
         optimizer = optax.lbfgs()
         data, l2, init = refuse_derivatives(_NO_DERIVATIVE, (data, l2, init))
+    else:
+        options.setdefault("patience", 200)  # Momentum overshoots for many updates in a row.
     w, b = np.zeros(data.X.shape[1]), np.zeros(())
     if init is not None:
         check_init(init, LinearModel, data)

@@ -13,7 +13,7 @@ from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree, static
 from jaxclf.solvers.batches import SparseRows, shuffled
 from jaxclf.solvers.closures import assemble
-from jaxclf.solvers.sequential import add, put, repeat, sequential, when
+from jaxclf.solvers.sequential import add, get, put, repeat, sequential, when
 
 __all__ = ["BLOCK", "Linear", "Problem", "State", "init", "step"]
 
@@ -80,12 +80,30 @@ class _Clock(NamedTuple):
     cut: Array | None
 
 
+class _Place(NamedTuple):
+    """The next row's position in the epoch, how much of its weight is used, and the rows seen."""
+
+    position: Array
+    used: Array
+    time: Array
+
+
+class _Scan(NamedTuple):
+    """A search for the next mistake; the last three fields are of the row before `position`."""
+
+    position: Array
+    clock: _Clock
+    used: Array
+    left: Array
+    guess: Array
+    wrong: Array
+
+
 class State(NamedTuple):
     """`result` is the model to return, and `residual` the weight of the last epoch's mistakes."""
 
     learner: _Learner
-    time: Array
-    position: Array
+    place: _Place
     result: Linear
     lowest: Array
     waited: Array
@@ -104,8 +122,9 @@ def init(problem: Problem) -> State:
         lag = jax.tree.map(jnp.zeros_like, start)
     if problem.recorded:
         path = jax.tree.map(lambda a: jnp.repeat(a[None], problem.recorded + 1, 0), start)
+    learner, place = _Learner(start, lag, path, count, zero), _Place(jnp.uint32(0), zero, zero)
     return State(
-        _Learner(start, lag, path, count, zero), zero, jnp.uint32(0), start, zero + jnp.inf, count,
+        learner, place, start, zero + jnp.inf, count,
         zero + jnp.inf, jnp.full(problem.history_size, zero + jnp.nan), jnp.int32(Status.RUNNING),
         count, zero,
     )  # fmt: skip
@@ -120,55 +139,60 @@ def step(problem: Problem, state: State) -> State:
         )
         order, end = order.ravel().astype(np.uint32), jnp.uint32(size)
     width = problem.X.longest if isinstance(problem.X, SparseRows) else problem.X.shape[1]
-    stop = jnp.minimum(state.position + _WORK_PER_STEP // (width * len(problem.start.b)) + 1, end)
-    problem = dataclasses.replace(problem, key=None)
-    learner, time, position = _present(
-        problem, order, state.learner, state.time, state.position, stop
+    stop = jnp.minimum(
+        state.place.position + _WORK_PER_STEP // (width * len(problem.start.b)) + 1, end
     )
-    state = state._replace(learner=learner, time=time, position=position)
-    return jax.lax.cond(position == end, _end_epoch, lambda _, state: state, problem, state)
+    problem = dataclasses.replace(problem, key=None)
+    learner, place = _present(problem, order, state.learner, state.place, stop)
+    state = state._replace(learner=learner, place=place)
+    return jax.lax.cond(place.position == end, _end_epoch, lambda _, state: state, problem, state)
 
 
 @sequential
 def _present(
-    problem: Problem, order: Any, learner: _Learner, time: Array, start: Array, stop: Array
-) -> tuple[_Learner, Array, Array]:
-    """Present the rows from `start` to `stop`, or until the lazy penalty must be applied."""
+    problem: Problem, order: Any, learner: _Learner, place: _Place, stop: Array
+) -> tuple[_Learner, _Place]:
+    """Present the rows up to `stop`, or until the lazy penalty must be applied.
 
-    def next_row(carry: Any) -> Any:
-        position, learner, clock = carry
-        row = position if order is None else order[position]
-        return position + 1, *_present_row(problem, row, learner, clock)
+    A row of weight 3 is presented three times over; of weight ½, once at half the rate.
+    """
 
-    def unfinished(carry: Any) -> Array:
-        position, _, clock = carry
+    def row_at(position: Array) -> Array:
+        return position if order is None else order[position]
+
+    def unfinished(position: Array, clock: _Clock) -> Array:
         return (position < stop) & (clock.scale is None or clock.scale > _SMALLEST_SCALE)
 
+    def correct_next_mistake(carry: Any) -> Any:
+        position, clock, used, learner = carry
+
+        def next_row(scan: _Scan) -> _Scan:
+            row, clock = row_at(scan.position), _tick(problem, scan.clock, scan.left)
+            left, guess = (
+                problem.weight[row] - scan.used,
+                _guess(problem.X, row, learner.now, clock),
+            )
+            wrong = (guess != problem.target[row]) & (left > 0)
+            return _Scan(scan.position + 1, clock, jnp.zeros_like(used), left, guess, wrong)
+
+        position, clock, _, left, guess, wrong = jax.lax.while_loop(
+            lambda scan: ~scan.wrong & unfinished(scan.position, scan.clock),
+            next_row,
+            _Scan(position, clock, used, jnp.zeros_like(used), jnp.uint32(0), jnp.bool(False)),
+        )
+        row, portion, again = row_at(position - 1), jnp.minimum(left, 1), wrong & (left > 1)
+        learner = _update(problem, row, learner, clock, guess, portion * wrong)
+        clock = _tick(problem, clock, jnp.where(wrong, portion, left))
+        return position - again, clock, again * (problem.weight[row] - left + 1), learner
+
+    position, used, time = place
     lazy = (None, None) if problem.penalty is None else (jnp.ones_like(time), jnp.zeros_like(time))
-    position, learner, clock = jax.lax.while_loop(
-        unfinished, next_row, (start, learner, _Clock(time, *lazy))
+    position, clock, used, learner = jax.lax.while_loop(
+        lambda carry: unfinished(*carry[:2]),
+        correct_next_mistake,
+        (position, _Clock(time, *lazy), used, learner),
     )
-    return learner._replace(now=_actual(learner.now, clock)), clock.time, position
-
-
-def _present_row(problem: Problem, row: Array, learner: _Learner, clock: _Clock) -> Any:
-    """A row of weight 3 is presented three times over; of weight ½, once at half the rate."""
-    target = problem.target[row].astype(np.uint32)
-
-    def correct(carry: Any) -> Any:
-        learner, clock, left, guess = carry
-        portion = jnp.minimum(left, 1)
-        learner = _update(problem, row, learner, clock, guess, portion)
-        clock, left = _tick(problem, clock, portion), left - portion
-        guess = when(left > 0, lambda _: _guess(problem.X, row, learner.now, clock), target)
-        return learner, clock, left, guess
-
-    left = problem.weight[row]
-    guess = jnp.where(left > 0, _guess(problem.X, row, learner.now, clock), target)
-    learner, clock, left, _ = jax.lax.while_loop(
-        lambda carry: carry[3] != target, correct, (learner, clock, left, guess)
-    )
-    return learner, _tick(problem, clock, left)
+    return learner._replace(now=_actual(learner.now, clock)), _Place(position, used, clock.time)
 
 
 def _update(
@@ -186,13 +210,13 @@ def _update(
             lag = _add_row(problem, row, lag, output, amount * clock.time, clock)
     if path is not None:
         path = when(
-            updates < problem.recorded,
+            (portion > 0) & (updates < problem.recorded),
             lambda path: jax.tree.map(
                 lambda a, b: put(a, updates + 1, b), path, _actual(now, clock)
             ),
             path,
         )
-    return _Learner(now, lag, path, updates + 1, mistakes + portion)
+    return _Learner(now, lag, path, updates + (portion > 0), mistakes + portion)
 
 
 def _rate(problem: Problem, clock: _Clock) -> Array:
@@ -240,17 +264,31 @@ def _dense_scores(X: Array, row: Array, linear: Linear, clock: _Clock) -> Array:
 
 
 def _sparse_scores(X: SparseRows, row: Array, linear: Linear, clock: _Clock) -> Array:
+    def add_block(scores: Array, columns: Array, values: Array) -> Array:
+        terms = [
+            value * _read(get(linear.w, column), clock)
+            for column, value in zip(columns, values, strict=True)
+        ]
+        return scores + sum(sum(terms[first::4]) for first in range(4))
+
+    return _over_blocks(X, row, add_block, linear.b)
+
+
+def _over_blocks(X: SparseRows, row: Array, function: Any, result: Array) -> Array:
+    """Fold `function(result, columns, values)` over a row's entries, padded with zeros."""
     end = X.starts[row + 1]
 
-    def add_block(carry: Any) -> Any:
-        start, scores = carry
-        values, columns = (
-            jax.lax.dynamic_slice_in_dim(a, start, BLOCK) for a in (X.values, X.columns)
+    def next_block(carry: Any) -> Any:
+        start, result = carry
+        columns, values = (
+            jax.lax.dynamic_slice_in_dim(a, start, BLOCK) for a in (X.columns, X.values)
         )
-        values = jnp.where(start + jnp.arange(BLOCK, dtype=np.uint32) < end, values, 0)
-        return start + BLOCK, scores + (values[:, None] * _read(linear.w[columns], clock)).sum(0)
+        values = values * (start + jnp.arange(BLOCK, dtype=np.uint32) < end).astype(np.int32)
+        return start + BLOCK, function(result, columns, values)
 
-    return jax.lax.while_loop(lambda carry: carry[0] < end, add_block, (X.starts[row], linear.b))[1]
+    if X.longest <= BLOCK:
+        return next_block((X.starts[row], result))[1]
+    return jax.lax.while_loop(lambda carry: carry[0] < end, next_block, (X.starts[row], result))[1]
 
 
 def _add_row(
@@ -260,11 +298,12 @@ def _add_row(
     if not isinstance(X, SparseRows):
         return Linear(put(linear.w, output, _increase(linear.w[output], amount * X[row], clock)), b)
 
-    def add_entry(entry: Array, w: Array) -> Array:
-        cell = X.columns[entry], output
-        return put(w, cell, _increase(w[cell], amount * X.values[entry], clock))
+    def add_block(w: Array, columns: Array, values: Array) -> Array:
+        for column, value in zip(columns, values, strict=True):
+            w = put(w, (column, output), _increase(get(w, (column, output)), amount * value, clock))
+        return w
 
-    return Linear(jax.lax.fori_loop(X.starts[row], X.starts[row + 1], add_entry, linear.w), b)
+    return Linear(_over_blocks(X, row, add_block, linear.w), b)
 
 
 @sequential
@@ -287,7 +326,7 @@ def _end_epoch(problem: Problem, state: State) -> State:
         result = jax.tree.map(functools.partial(jnp.where, errors <= fewest), now, state.result)
         fewest = jnp.minimum(errors, fewest)
     elif lag is not None:
-        result = jax.tree.map(lambda now, lag: now - lag / state.time, now, lag)
+        result = jax.tree.map(lambda now, lag: now - lag / state.place.time, now, lag)
     elif problem.keep == "average":
         result = jax.tree.map(lambda now, mean: mean + (now - mean) / steps, now, state.result)
     waited = jnp.where(mistakes < state.lowest - problem.tol, 0, state.waited + 1)
@@ -299,7 +338,7 @@ def _end_epoch(problem: Problem, state: State) -> State:
     )
     learner = state.learner._replace(mistakes=jnp.zeros_like(mistakes))
     return State(
-        learner, state.time, jnp.uint32(0), result,
+        learner, state.place._replace(position=jnp.uint32(0)), result,
         jnp.minimum(state.lowest, mistakes), waited, fewest,
         state.history.at[state.steps].set(mistakes), status, steps, mistakes,
     )  # fmt: skip

@@ -14,6 +14,7 @@ from jaxclf.core.fuse import fused
 
 __all__ = [
     "add",
+    "get",
     "put",
     "refuse_derivatives",
     "repeat",
@@ -67,17 +68,27 @@ def repeat(count: Any, function: Callable[[Array, T], T], value: T) -> T:
     return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(count), function, value)
 
 
+def get(array: Array, index: Any) -> jax.Array:
+    """`array[index]` for a position or a tuple of them, with no test for a negative one."""
+    shape = array.shape[len(index) if isinstance(index, tuple) else 1 :]
+    sizes = (1,) * (array.ndim - len(shape)) + shape
+    return jax.lax.dynamic_slice(array, _starts(array, index), sizes).reshape(shape)
+
+
 def put(array: Array, index: Any, value: Array) -> jax.Array:
-    """`array.at[index].set(value)` for a position or a tuple of them, without a scatter."""
-    index = index if isinstance(index, tuple) else (index,)
-    starts = [jnp.uint32(start) for start in (*index, *[0] * (array.ndim - len(index)))]
+    """`array.at[index].set(value)` likewise, and without a scatter, which a kernel cannot hold."""
     block = jnp.expand_dims(jnp.asarray(value, array.dtype), range(array.ndim - jnp.ndim(value)))
-    return jax.lax.dynamic_update_slice(array, block, starts)
+    return jax.lax.dynamic_update_slice(array, block, _starts(array, index))
 
 
 def add(array: Array, index: Any, value: Array) -> jax.Array:
-    """`array.at[index].add(value)`, likewise."""
-    return put(array, index, array[index] + value)
+    """`array.at[index].add(value)` likewise."""
+    return put(array, index, get(array, index) + value)
+
+
+def _starts(array: Array, index: Any) -> list[Array]:
+    index = index if isinstance(index, tuple) else (index,)
+    return [jnp.uint32(start) for start in (*index, *[0] * (array.ndim - len(index)))]
 
 
 def refuse_derivatives(message: str, inputs: T) -> T:

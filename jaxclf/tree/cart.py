@@ -85,7 +85,7 @@ def fit(
     features = tabulate(data.X, rows) or sort_columns(data.X)
     with sequential_precision(working_dtype(data.X), data, limits) as exact:
         limits = tuple(namespace(limit).asarray(limit, exact) for limit in limits)
-        rules = Rules(*limits, criterion, len(data.classes or ()))
+        rules = Rules(*limits, criterion, len(data.classes or ()), sample_weight is not None)
         target, weight = pad_rows(data.y, rows, np.uint32), pad_rows(weight, rows, exact)
         problem = growth.Problem(features, target, weight, rules, widest)
         state = growth.grow(problem, progress)

@@ -102,7 +102,7 @@ def test_early_stopping_returns_the_best_weights_and_dropout_regularises(X3, y3)
         X3, np.where(np.arange(60) % 2, y3, noisy), validation=held_out, l2=0.0
     )
     curve = info.history["validation"]
-    assert curve[-1] > curve.min() == pytest.approx(jc.mlp.loss(model, *held_out), 1e-5)
+    assert curve[-1] > curve.min() == pytest.approx(float(jc.mlp.loss(model, *held_out)), 1e-5)
     losses = [
         jc.mlp.loss(jc.mlp.fit(X3, noisy, dropout=p, tol=None)[0], X3, noisy) for p in (0.0, 0.8)
     ]

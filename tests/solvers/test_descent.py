@@ -55,7 +55,9 @@ def test_full_batches_and_streams_take_the_steps_of_a_plain_optax_loop():
     assert_allclose(whole.params, w, 1e-5)
     assert_allclose(rest.params, w, 1e-5)
     assert whole.info.status == Status.MAX_STEPS and len(whole.info.history["loss"]) == 5
-    assert whole.info.objective == pytest.approx(squared(w, (X, Y), WEIGHT, None, None), 1e-5)
+    assert whole.info.objective == pytest.approx(
+        float(squared(w, (X, Y), WEIGHT, None, None)), 1e-5
+    )
 
 
 def test_lbfgs_reaches_least_squares():
@@ -158,7 +160,7 @@ def test_the_derivative_in_the_rate_matches_finite_differences():
     def trained(rate):
         return run(optax.adam(rate), epochs=3, batch_size=16, key=jax.random.key(0)).params.sum()
 
-    assert jax.grad(trained)(0.1) == pytest.approx((trained(0.101) - trained(0.099)) / 0.002, 1e-2)
+    assert_allclose(jax.grad(trained)(0.1), (trained(0.101) - trained(0.099)) / 0.002, 1e-2)
 
 
 def test_ctrl_c_ends_a_fit_that_would_take_hours():

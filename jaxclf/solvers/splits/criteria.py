@@ -21,6 +21,7 @@ class Rules:
     decrease: Any
     criterion: str = static()
     n_classes: int = static()
+    weighted: bool = static()
 
     def splittable(self, weight: Array, rows: Array) -> Array:
         """Whether to search a node of these class weights and this many rows."""

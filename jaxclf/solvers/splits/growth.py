@@ -6,7 +6,7 @@ Nodes are numbered in that order too, so a tree on n rows needs fewer than 2n wh
 import functools
 import sys
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,11 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, is_staged
 from jaxclf.core.info import Status, first_status
-from jaxclf.core.loop import in_parallel, solve, worker_count
+from jaxclf.core.loop import solve
 from jaxclf.core.pytree import pytree, static
+from jaxclf.core.threads import in_parallel, worker_count
+from jaxclf.solvers.primitives import overwrite, take
+from jaxclf.solvers.sequential import get, put, repeat, sequential
 from jaxclf.solvers.splits.columns import Columns
 from jaxclf.solvers.splits.criteria import Best, Level, Rules, tie
 from jaxclf.solvers.splits.table import Table
@@ -111,19 +114,28 @@ def _split(problem: Problem, state: State, searches: list[Array]) -> State:
     for other in searches[1:]:
         margin = tie(jnp.zeros_like(found[:, 0]).at[slot_of].add(problem.weight))
         found = jnp.where((other[:, 0] > found[:, 0] + margin)[:, None], other, found)
-    best = Best(*found.T)
-    accepted = best.decrease >= rules.decrease
-    count = jnp.cumsum(accepted, dtype=np.uint32)
-    child = (state.first + size + 2 * count - 2) * accepted
-    moved = child[slot_of] + problem.features.above(level, found)
-    records = jnp.stack(
-        [a.astype(np.int32) for a in (child, best.feature, best.above, best.below)], 1
-    )
+    records, count = _number_children(found, rules.decrease, state.first + size, size)
+    child = take(records, slot_of)[:, 0].astype(np.uint32)
     return State(
-        jnp.where(accepted[slot_of], moved, state.node_of),
-        jax.lax.dynamic_update_slice_in_dim(state.nodes, records[:-1], state.first, 0),
+        jnp.where(child > 0, child + problem.features.above(level, found), state.node_of),
+        overwrite(state.nodes, state.first, records[:-1]),
         state.first + size,
-        first_status(((count[-1] == 0) | (steps >= rules.depth), Status.CONVERGED)),
+        first_status(((count == 0) | (steps >= rules.depth), Status.CONVERGED)),
         steps,
-        2 * count[-1],
+        count,
     )
+
+
+@sequential
+def _number_children(found: Array, decrease: Array, first: Array, size: Array) -> Any:
+    """Each slot's row of `State.nodes`, with children numbered from `first`, and their count."""
+
+    def number(slot: Array, carry: Any) -> Any:
+        records, count = carry
+        best = Best(*get(found, slot))
+        accepted = best.decrease >= decrease
+        parts = (first + count) * accepted, best.feature, best.above, best.below
+        record = jnp.stack([part.astype(np.int32) for part in parts])
+        return put(records, slot, record), count + np.uint32(2) * accepted
+
+    return repeat(size, number, (jnp.zeros((len(found), 4), np.int32), jnp.uint32(0)))

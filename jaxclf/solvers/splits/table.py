@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array
-from jaxclf.solvers.sequential import add, put, repeat, sequential, when
+from jaxclf.solvers.sequential import add, get, put, repeat, sequential, when
 from jaxclf.solvers.splits.criteria import Best, Level, Rules, combine, term, tie
 
 __all__ = ["Table"]
@@ -48,43 +48,45 @@ def _search(table: Table, rules: Rules, level: Level) -> Array:
 
     links = repeat(n, link, jnp.full(n + level.slots, n, np.uint32))
 
-    def add_row(carry: Any) -> Any:
-        row, weight, rows = carry
-        weight = add(weight, level.target[row], table.exceeds[row] * level.weight[row])
-        return links[row], weight, add(rows, row & 1, table.exceeds[row])
+    def sums(slot: Array, weighted: bool) -> Array:
+        """(k, t) the weight, or the count, of each class above each threshold."""
+
+        def add_row(carry: Any) -> Any:
+            row, sums = carry
+            exceeds = get(table.exceeds, row) * (level.weight[row] if weighted else jnp.int32(1))
+            return links[row], add(sums, level.target[row], exceeds)
+
+        zeros = jnp.zeros((rules.n_classes, width), dtype if weighted else np.int32)
+        return jax.lax.while_loop(lambda carry: carry[0] < n, add_row, (links[n + slot], zeros))[1]
 
     def search_slot(slot: Array, best: Array) -> Array:
-        first = (
-            links[n + slot],
-            jnp.zeros((rules.n_classes, width), dtype),
-            jnp.zeros((2, width), np.int32),
-        )
-        _, weight, rows = jax.lax.while_loop(lambda carry: carry[0] < n, add_row, first)
-        rows = rows[0] + rows[1]  # Counted in two halves, which XLA updates in place.
-        return when(
-            rules.splittable(weight[:, 0], rows[0]),
-            lambda best: put(best, slot, _choose(table, rules, weight, rows)),
-            best,
-        )
+        counts = sums(slot, False)
+
+        def choose(best: Array) -> Array:
+            weight = sums(slot, True) if rules.weighted else counts
+            return put(best, slot, _choose(table, rules, weight, counts, dtype))
+
+        return when(rules.splittable(counts[:, 0], counts[:, 0].sum()), choose, best)
 
     return repeat(level.size, search_slot, jnp.tile(jnp.array(Best(), dtype), (level.slots, 1)))
 
 
-def _choose(table: Table, rules: Rules, weight: Array, rows: Array) -> Array:
-    """The first of the best thresholds, from the (k, t) weights and (t,) rows above each."""
-    parent, criterion = weight[:, 0], rules.criterion
+def _choose(table: Table, rules: Rules, weight: Array, counts: Array, dtype: Any) -> Array:
+    """The first of the best thresholds, from the (k, t) weights and counts above each."""
+    criterion = rules.criterion
 
     def add_class(label: Array, sums: Any) -> Any:
-        def parts() -> tuple[Array, ...]:
-            return (
-                weight[label],
-                term(weight[label], criterion),
-                term(parent[label] - weight[label], criterion),
-            )
+        def add_parts(sums: Any) -> Any:
+            above = get(weight, label).astype(dtype)
+            terms = (term(side, criterion) for side in (above, get(weight, (label, 0)) - above))
+            return jax.tree.map(jnp.add, sums, (get(counts, label), above, *terms))
 
-        return when(parent[label] > 0, lambda sums: jax.tree.map(jnp.add, sums, parts()), sums)
+        return when(get(counts, (label, 0)) > 0, add_parts, sums)
 
-    above, upper, lower = repeat(rules.n_classes, add_class, (jnp.zeros_like(weight[0]),) * 3)
+    zeros = jnp.zeros(counts.shape[1], dtype)
+    rows, above, upper, lower = repeat(
+        rules.n_classes, add_class, (zeros.astype(np.int32), zeros, zeros, zeros)
+    )
     total = above[0]
     costs = combine(above, upper, criterion) + combine(total - above, lower, criterion)
     costs = jnp.where(rules.allow(rows, above, rows[0], total), costs, jnp.inf)
