@@ -37,12 +37,12 @@ _LEAST_PAIR_PROBABILITY = 1e-7  # As in LIBSVM.
 _PAIR_SCORES_AT_ONCE = 2**22
 
 
-def calibrate(fit: Fit, *, folds: Any = 5, shuffle: Array | None = None) -> Fit:
+def calibrate(fit: Fit, *, folds: Any = 5, fold_key: Array | None = None) -> Fit:
     """A fit whose model has probabilities, and predicts the most probable class.
 
     The model is trained on all rows. Its scores s become sigmoid(slope·s + offset), fitted to the
     scores of held-out rows (Platt, 1999). One-vs-one has a sigmoid for each pair, joined by
-    `couple`; other models have one for each class, normalised. `folds` and `shuffle` are those of
+    `couple`; other models have one for each class, normalised. `folds` and `fold_key` are those of
     `jc.selection.cross_validate`, and the `info` is that of the fit on all rows.
 
     >>> import jaxclf as jc
@@ -51,7 +51,7 @@ def calibrate(fit: Fit, *, folds: Any = 5, shuffle: Array | None = None) -> Fit:
     >>> model.classes, (jc.predict_proba(model, [[0.0]]) > 0.9).tolist()
     (('high', 'low'), [[False, True]])
     """
-    return functools.partial(_fit_calibrated, fit, folds, shuffle)
+    return functools.partial(_fit_calibrated, fit, folds, fold_key)
 
 
 @pytree
@@ -130,7 +130,7 @@ def _columns(model: Model, scores: Array) -> Array:
 def _fit_calibrated(
     fit: Fit,
     folds: Any,
-    shuffle: Array | None,
+    fold_key: Array | None,
     X: Any,
     y: Any,
     *,
@@ -145,7 +145,7 @@ def _fit_calibrated(
         raise ValueError("calibrate needs a classifier, but this fit's model has no classes.")
     if isinstance(folds, int) and not is_traced(data.weight):
         folds = min(folds, np.count_nonzero(data.weight))
-    study = Study.of(data.X, y, data.weight, folds, shuffle)
+    study = Study.of(data.X, y, data.weight, folds, fold_key)
     size = study.test_rows()[0].shape[1]
 
     def collect(model: Model, X: Array, rows: Array, weight: Array) -> Any:

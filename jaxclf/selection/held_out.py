@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_staged, is_traced, on_host
+from jaxclf.core.arrays import Array, is_staged, is_traced, namespace, on_host
 from jaxclf.core.data import unlabelled
 from jaxclf.core.info import Info
-from jaxclf.core.loop import in_parallel
+from jaxclf.core.threads import in_parallel
 from jaxclf.core.members import Fit, stack_rows
 from jaxclf.core.model import Model
-from jaxclf.core.sparse import dense
+from jaxclf.core.sparse import is_sparse
 from jaxclf.kernels import RBF
 from jaxclf.multiclass import OneVsOne, OneVsRest
 from jaxclf.selection.folds import Folds, resolve_folds
@@ -62,19 +62,26 @@ class Study(NamedTuple):
             return jax.tree.map(
                 lambda *each: np.stack(each), *in_parallel(run, range(len(self.folds)))
             )
+        return jax.lax.map(functools.partial(self.run_traced, fit, options, judge), self.stacked())
+
+    def stacked(self) -> tuple[Array, Array, Array]:
+        """Each fold's training weights, test rows and test weights, padded to common shapes."""
         rows, real = self.test_rows()
-        X, test = dense(self.X), jnp.take_along_axis(self.folds.test * self.weight, rows, 1) * real
+        test = self.folds.test * self.weight
+        return self.folds.train * self.weight, rows, namespace(test).take_along_axis(test, rows, 1) * real
 
-        def run_traced(fold: tuple[Array, Array, Array]) -> tuple[Any, Info]:
-            train, rows, test = fold
-            model, info = fit(self.X, self.y, sample_weight=train * self.weight, **options)
-            return judge(model, jnp.asarray(X)[rows], rows, test), _without_history(info)
-
-        return jax.lax.map(run_traced, (self.folds.train, rows, test))
+    def run_traced(
+        self, fit: Fit, options: dict[str, Any], judge: Judge, fold: tuple[Array, ...]
+    ) -> tuple[Any, Info]:
+        """`run` of one traced fold of `stacked`."""
+        train, rows, test = fold
+        model, info = fit(self.X, self.y, sample_weight=train, **options)
+        X = self.X if is_sparse(self.X) else jnp.asarray(self.X)[rows]
+        return judge(model, X, rows, test), _without_history(info)
 
     def test_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        """(folds, size) rows that cover each fold's test rows, and which of them are not padding."""
-        if is_traced(self.folds):
+        """(folds, size) rows that cover each fold's test rows, and which of them are no padding."""
+        if is_traced(self.folds) or is_sparse(self.X):
             return stack_rows([np.arange(len(self.y))] * len(self.folds))
         return stack_rows([np.flatnonzero(test) for test in self.folds.test])
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, is_staged
 from jaxclf.core.info import ConvergenceWarning, FitError, Info
-from jaxclf.core.loop import in_parallel
+from jaxclf.core.threads import in_parallel
 from jaxclf.core.members import Fit
 from jaxclf.core.model import Model
 from jaxclf.selection.held_out import Study, fit_options
@@ -61,7 +61,7 @@ def grid_search(
     *,
     folds: Any = 5,
     metric: Metric | None = None,
-    shuffle: Array | None = None,
+    fold_key: Array | None = None,
     sample_weight: Any = None,
     refit: bool = True,
     progress: bool = False,
@@ -80,7 +80,7 @@ def grid_search(
     from jaxclf.selection.svm_grid import score_paths  # `import jaxclf` must load no model.
 
     axes = {name: _values(name, values, options) for name, values in grid.items()}
-    study = Study.of(X, y, sample_weight, folds, shuffle)
+    study = Study.of(X, y, sample_weight, folds, fold_key)
     if is_staged(study, axes, options):
         raise ValueError(
             "grid_search needs concrete input; under a transformation, vmap cross_validate."

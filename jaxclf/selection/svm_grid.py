@@ -16,7 +16,8 @@ from jaxclf import svm
 from jaxclf.core.arrays import Array, bucket, gather_rows, pad_rows, precision
 from jaxclf.core.data import Data, labelled, positive
 from jaxclf.core.info import FitError
-from jaxclf.core.loop import in_parallel, solve, worker_count
+from jaxclf.core.loop import solve
+from jaxclf.core.threads import in_parallel, worker_count
 from jaxclf.core.members import Fit, Members
 from jaxclf.core.model import Model, decision_function
 from jaxclf.core.pytree import pytree

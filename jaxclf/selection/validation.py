@@ -34,7 +34,7 @@ def cross_validate(
     *,
     folds: Any = 5,
     metric: Metric | None = None,
-    shuffle: Array | None = None,
+    fold_key: Array | None = None,
     sample_weight: Any = None,
     **options: Any,
 ) -> CrossValidation:
@@ -45,7 +45,7 @@ def cross_validate(
         folds: a number of `stratified_folds`, a scikit-learn splitter, pairs of training and test
             rows, or `Folds`.
         metric: `metric(y, scores, weight)`; by default `accuracy`, or `r_squared` for targets.
-        shuffle: a key to shuffle by before a number of folds is dealt.
+        fold_key: a key to shuffle by before a number of folds is dealt.
         sample_weight: counts both in the fit and in the metric.
         **options: passed to `fit`. `gamma`, `coef0` and `degree` go into its kernel.
 
@@ -54,7 +54,7 @@ def cross_validate(
     >>> cross_validate(jc.svm.fit, X, y, folds=2, gamma=0.1).scores.tolist()
     [1.0, 1.0]
     """
-    study = Study.of(X, y, sample_weight, folds, shuffle)
+    study = Study.of(X, y, sample_weight, folds, fold_key)
     judge = judge_by(study, metric, accuracy, r_squared)
     return CrossValidation(*study.run_all(fit, fit_options(options), judge))
 

@@ -1,0 +1,173 @@
+"""Choosing hyperparameters by the gradient of a cross-validated loss."""
+
+import dataclasses
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_staged, namespace, working_dtype
+from jaxclf.core.data import as_real
+from jaxclf.core.info import FitError, Info, Status
+from jaxclf.core.labels import encode
+from jaxclf.core.loop import in_parallel
+from jaxclf.core.members import Fit
+from jaxclf.core.model import Model, decision_function
+from jaxclf.multiclass import OneVsOne
+from jaxclf.selection.held_out import Judge, Study, fit_options
+from jaxclf.selection.metrics import Metric, log_loss, squared_error
+from jaxclf.selection.validation import judge_by
+
+__all__ = ["Tuning", "tune"]
+
+_RATE = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    """The result of `tune`.
+
+    Attributes:
+        best_params, best_loss: the point with the lowest cross-validated loss, and that loss.
+        losses: the loss at the start and after each step.
+        model, info: the fit on all rows at `best_params`; None without `refit`.
+    """
+
+    best_params: dict[str, Any]
+    best_loss: float
+    losses: np.ndarray = dataclasses.field(repr=False)
+    model: Model | None = dataclasses.field(default=None, repr=False)
+    info: Info | None = dataclasses.field(default=None, repr=False)
+
+
+def tune(
+    fit: Fit,
+    X: Any,
+    y: Any,
+    params: Mapping[str, Any],
+    *,
+    steps: int = 50,
+    optimizer: Any = None,
+    objective: Metric | None = None,
+    folds: Any = 5,
+    fold_key: Array | None = None,
+    sample_weight: Any = None,
+    refit: bool = True,
+    progress: bool = False,
+    **options: Any,
+) -> Tuning:
+    """Minimise the mean held-out loss over `params`, by differentiating through `fit`.
+
+    Args:
+        params: first values of some of `fit`'s keywords, each any pytree of numbers, such as a
+            kernel. A leaf with a positive entry and no negative one is tuned by its logarithm.
+        optimizer: an optax transformation, by default `optax.adam(0.1)`, to run for `steps`.
+        objective: `objective(y, scores, weight)`, in JAX. By default `log_loss`, of each pair for
+            one-vs-one, or `squared_error` for targets.
+
+    The other arguments are those of `cross_validate`.
+
+    >>> import jaxclf as jc
+    >>> X, y = [[float(x)] for x in range(8)], [0, 0, 0, 0, 1, 1, 1, 1]
+    >>> result = tune(jc.svm.fit, X, y, {"C": 0.1, "gamma": 0.1}, folds=2, steps=5)
+    >>> bool(result.best_loss < result.losses[0])
+    True
+    """
+    if not isinstance(steps, int) or steps < 0:
+        raise ValueError(f"steps must be a non-negative integer, but is {steps!r}.")
+    study = Study.of(X, y, sample_weight, folds, fold_key)
+    if is_staged(study, params, options):
+        raise ValueError("tune needs concrete input; under a transformation, use cross_validate.")
+    if twice := params.keys() & options.keys():
+        raise ValueError(f"{min(twice)} is given both in params and as a keyword.")
+    dtype = working_dtype(study.X)
+    # A list is one array, as it is for a kernel's gamma.
+    first = jax.tree.map(
+        lambda leaf: as_real("params", leaf).astype(dtype), dict(params), is_leaf=_is_numbers
+    )
+    if not jax.tree.leaves(first):
+        raise ValueError("params holds no number to tune.")
+    # With its options concrete, the fit itself names a bad one.
+    jax.eval_shape(lambda: fit(study.X, study.y, **fit_options(options | first)))
+    judge = _judge(study, objective)
+
+    def fold_loss(moves: Any, fold: tuple[Array, ...]) -> Array:
+        loss, info = study.run_traced(fit, fit_options(options | _moved(first, moves)), judge, fold)
+        return jnp.where(jnp.all(info.status < Status.OVERFLOW.value), loss, jnp.nan)
+
+    descent = _descend(fold_loss, jax.tree.map(np.zeros_like, first), study.stacked(), optimizer)
+    losses: list[float] = []
+    for loss, moves in itertools.islice(descent, steps + 1):
+        if not np.isfinite(loss):
+            advice = "Lower the optimizer's rate." if losses else "Start from other params."
+            raise FitError(f"A fit failed or the loss overflowed at step {len(losses)}. {advice}")
+        if loss < min(losses, default=np.inf):
+            best = _moved(first, moves)
+        losses.append(loss)
+        if progress:
+            line, end = f"step {len(losses) - 1}, loss {loss:.4g}", "\n" * (len(losses) > steps)
+            print(f"\r{line}", end=end, file=sys.stderr, flush=True)
+    best = jax.tree.map(lambda leaf: leaf if leaf.ndim else float(leaf), best)
+    fitted = fit(X, y, sample_weight=sample_weight, **fit_options(options | best)) if refit else ()
+    return Tuning(best, min(losses), np.array(losses), *fitted)
+
+
+def _descend(
+    fold_loss: Callable[..., Array], point: Any, folds: Any, optimizer: Any
+) -> Iterator[tuple[float, Any]]:
+    """The mean loss and the point at each step. The folds' gradients are taken side by side."""
+    import optax
+
+    optimizer = optax.with_extra_args_support(optax.adam(_RATE) if optimizer is None else optimizer)
+    each = list(zip(*folds, strict=True))
+    evaluate = jax.jit(jax.value_and_grad(fold_loss)).lower(point, each[0]).compile()
+
+    def mean_loss(point: Any) -> Array:  # For line searches.
+        return jax.lax.map(functools.partial(fold_loss, point), folds).mean()
+
+    @jax.jit
+    def update(point: Any, state: Any, loss: Array, gradient: Any) -> Any:
+        extra = {"value": loss, "grad": gradient, "value_fn": mean_loss}
+        change, state = optimizer.update(gradient, state, point, **extra)
+        return optax.apply_updates(point, change), state
+
+    def on_fold(point: Any, fold: Any) -> Any:
+        return jax.device_get(evaluate(point, fold))
+
+    state = jax.tree.map(np.asarray, optimizer.init(point))
+    while True:
+        results = in_parallel(functools.partial(on_fold, point), each)
+        loss, gradient = jax.tree.map(lambda *values: np.mean(values, 0), *results)
+        yield float(loss), point
+        point, state = jax.device_get(update(point, state, loss, gradient))
+
+
+def _is_numbers(node: Any) -> bool:
+    return isinstance(node, list) and all(isinstance(item, int | float) for item in node)
+
+
+def _moved(first: Any, moves: Any) -> Any:
+    def move(start: np.ndarray, by: Array) -> Array:
+        return start * namespace(by).exp(by) if (start >= 0).all() and start.any() else start + by
+
+    return jax.tree.map(move, first, moves)
+
+
+def _judge(study: Study, objective: Metric | None) -> Judge:
+    whole = judge_by(study, objective, log_loss, squared_error)
+
+    def judge(model: Model, X: Array, rows: Array, weight: Array) -> Array:
+        if objective or not isinstance(model, OneVsOne):
+            return whole(model, X, rows, weight)
+        # Votes have no gradient; the pairs' own scores do.
+        codes = jnp.asarray(encode(study.y, model.classes)[0])[rows]
+        signs = model.plan(len(model.classes)).signs(codes)
+        shares = (weight[:, None] * (signs != 0)).ravel()
+        return log_loss(signs.ravel(), decision_function(model.members, X).ravel(), shares)
+
+    return judge
