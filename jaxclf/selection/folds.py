@@ -43,7 +43,7 @@ def stratified_folds(
         raise ValueError(f"folds must be between 2 and the number of rows, {rows}, but is {count}.")
     shuffled = np.arange(n) if key is None else on_host(jax.random.permutation(key, n))
     xp = namespace(y, used, shuffled)
-    stratum = xp.where(used, _first_alike(y), n)
+    stratum = _strata(y, used)
     order = xp.lexsort((shuffled, stratum))
     dealt = xp.arange(n) % count
     fold = dealt[xp.lexsort((dealt, stratum[order]))][xp.argsort(order)]
@@ -64,16 +64,19 @@ def resolve_folds(folds: Any, key: Array | None, X: Array, y: Array, weight: Arr
     return jax.tree.map(on_host, folds)
 
 
-def _first_alike(y: Array) -> Array:
-    """(n,) the first row that has each row's label."""
+def _strata(y: Array, used: Array) -> Array:
+    """(n,) numbers that order the labels by their first used row, and the unused rows last."""
+    xp, n = namespace(y, used), len(y)
     if y.ndim > 1:
-        return np.arange(len(y))
-    size = {"size": len(y)} if is_traced(y) else {}
+        return ~used
+    order = xp.argsort(~used, stable=True)
+    size = {} if xp is np else {"size": n}
     try:
-        _, first, label = namespace(y).unique(y, return_index=True, return_inverse=True, **size)
+        labels = xp.asarray(y if is_traced(y) else np.unique(y, return_inverse=True)[1])
     except TypeError as error:
         raise ValueError("y has missing labels, or labels of mixed types.") from error
-    return first[label]
+    _, first, label = xp.unique(labels[order], return_index=True, return_inverse=True, **size)
+    return xp.where(used, first[label][xp.argsort(order)], n)
 
 
 def _from_pairs(pairs: Any, n: int) -> Folds:

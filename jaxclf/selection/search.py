@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, is_staged
 from jaxclf.core.info import ConvergenceWarning, FitError, Info
-from jaxclf.core.threads import in_parallel
+from jaxclf.core.threads import in_parallel, spread_over
 from jaxclf.core.members import Fit
 from jaxclf.core.model import Model
 from jaxclf.selection.held_out import Study, fit_options
@@ -63,6 +63,7 @@ def grid_search(
     metric: Metric | None = None,
     fold_key: Array | None = None,
     sample_weight: Any = None,
+    mesh: Any = None,
     refit: bool = True,
     progress: bool = False,
     **options: Any,
@@ -79,6 +80,8 @@ def grid_search(
     """
     from jaxclf.selection.svm_grid import score_paths  # `import jaxclf` must load no model.
 
+    if not isinstance(grid, Mapping):
+        raise ValueError(f"grid must map names to lists of values, but is {grid!r}.")
     axes = {name: _values(name, values, options) for name, values in grid.items()}
     study = Study.of(X, y, sample_weight, folds, fold_key)
     if is_staged(study, axes, options):
@@ -89,10 +92,9 @@ def grid_search(
         fit_options(options | dict(zip(axes, values, strict=True)))
         for values in itertools.product(*axes.values())
     ]
-    scores = score_paths(fit, study, points, metric or accuracy, progress, refit)
-    _score_the_rest(scores, fit, study, points, metric, progress)
-    if np.isnan(scores).any(1).all():
-        raise FitError("No point of the grid has a score on every fold.")
+    with spread_over(mesh):
+        scores = score_paths(fit, study, points, metric or accuracy, progress, refit)
+        _score_the_rest(scores, fit, study, points, metric, progress)
     result = GridSearch(axes, scores.reshape(*map(len, axes.values()), -1))
     if not refit:
         return result
@@ -130,6 +132,9 @@ def _score_the_rest(
 
     missing = np.isnan(scores)
     scores[missing] = in_parallel(score, np.argwhere(missing).tolist(), progress=progress)
+    if np.isnan(scores).any(1).all():
+        cause = failures[0] if failures else "The metric is NaN."
+        raise FitError(f"No point of the grid has a score on every fold. {cause}")
     if failures:
         message = f"{len(failures)} of {scores.size} fits failed, and score NaN. {failures[0]}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -158,7 +158,7 @@ def _held_out(
             bias = np.where(solved, box.bias(beta, residuals)[0], np.nan)
         for fold, rows in enumerate(tested):
             stage = slice(fold * len(C), (fold + 1) * len(C))
-            if len(own) == len(points):  # Held-out rows have residuals like any other.
+            if len(own) == len(data.y):  # Held-out rows have residuals like any other.
                 place = np.argsort(own)[rows]
                 values = sign[place] - residuals[stage, place]
             else:

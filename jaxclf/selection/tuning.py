@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -15,9 +14,9 @@ from jaxclf.core.arrays import Array, is_staged, namespace, working_dtype
 from jaxclf.core.data import as_real
 from jaxclf.core.info import FitError, Info, Status
 from jaxclf.core.labels import encode
-from jaxclf.core.loop import in_parallel
 from jaxclf.core.members import Fit
 from jaxclf.core.model import Model, decision_function
+from jaxclf.core.threads import in_parallel, report
 from jaxclf.multiclass import OneVsOne
 from jaxclf.selection.held_out import Judge, Study, fit_options
 from jaxclf.selection.metrics import Metric, log_loss, squared_error
@@ -110,8 +109,7 @@ def tune(
             best = _moved(first, moves)
         losses.append(loss)
         if progress:
-            line, end = f"step {len(losses) - 1}, loss {loss:.4g}", "\n" * (len(losses) > steps)
-            print(f"\r{line}", end=end, file=sys.stderr, flush=True)
+            report(f"step {len(losses) - 1}, loss {loss:.4g}", len(losses) > steps)
     best = jax.tree.map(lambda leaf: leaf if leaf.ndim else float(leaf), best)
     fitted = fit(X, y, sample_weight=sample_weight, **fit_options(options | best)) if refit else ()
     return Tuning(best, min(losses), np.array(losses), *fitted)

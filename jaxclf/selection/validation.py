@@ -9,6 +9,7 @@ from jaxclf.core.labels import encode
 from jaxclf.core.members import Fit
 from jaxclf.core.model import Model, decision_function
 from jaxclf.core.pytree import pytree
+from jaxclf.core.threads import spread_over
 from jaxclf.selection.held_out import Judge, Study, fit_options
 from jaxclf.selection.metrics import Metric, accuracy, r_squared
 
@@ -36,6 +37,7 @@ def cross_validate(
     metric: Metric | None = None,
     fold_key: Array | None = None,
     sample_weight: Any = None,
+    mesh: Any = None,
     **options: Any,
 ) -> CrossValidation:
     """Fit on all but each fold, and measure on that fold. Works under `jit`, `vmap` and `grad`.
@@ -47,6 +49,7 @@ def cross_validate(
         metric: `metric(y, scores, weight)`; by default `accuracy`, or `r_squared` for targets.
         fold_key: a key to shuffle by before a number of folds is dealt.
         sample_weight: counts both in the fit and in the metric.
+        mesh: a `jax.sharding.Mesh`; concrete folds are spread over its devices.
         **options: passed to `fit`. `gamma`, `coef0` and `degree` go into its kernel.
 
     >>> import jaxclf as jc
@@ -56,7 +59,8 @@ def cross_validate(
     """
     study = Study.of(X, y, sample_weight, folds, fold_key)
     judge = judge_by(study, metric, accuracy, r_squared)
-    return CrossValidation(*study.run_all(fit, fit_options(options), judge))
+    with spread_over(mesh):
+        return CrossValidation(*study.run_all(fit, fit_options(options), judge))
 
 
 def judge_by(study: Study, metric: Metric | None, of_labels: Metric, of_targets: Metric) -> Judge:

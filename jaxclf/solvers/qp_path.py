@@ -52,9 +52,9 @@ class Outcome(NamedTuple):
 
 @pytree
 class State:
-    """Stage number `steps`, after `rounds` blocks. `scale` is the largest K(x, x)."""
+    """Stage number `steps`, after `rounds` blocks. `cache` is K, and `scale` its largest entry."""
 
-    K: Array
+    cache: Array
     scale: Array
     beta: Array
     residuals: Array
@@ -87,7 +87,7 @@ def step(path: Path, state: State) -> State:
     before = take(state.beta, rows)
     after = _solve_block(state, box[rows], before, path.tol)
     beta = put(state.beta, rows, after)
-    residuals = _subtract(state.residuals, state.K, rows, after - before)
+    residuals = _subtract(state.residuals, state.cache, rows, after - before)
     chosen = state.chosen.renewed(box, beta, residuals)
 
     length, gain, curvature = totals(
@@ -117,7 +117,7 @@ def step(path: Path, state: State) -> State:
 
 def _solve_block(state: State, box: Box, beta: Array, tol: Array) -> Array:
     rows = state.chosen.rows
-    K = state.K.at[rows[:, None], rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    K = state.cache.at[rows[:, None], rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
     residuals, limit = take(state.residuals, rows), jnp.int32(_STEPS_PER_VARIABLE * len(rows))
     rough, fine = (jnp.maximum(0.7 * tol, share * state.residual) for share in (0.1, 0.01))
     moved, steps = solve_block(K, box, beta, residuals, rough, limit)
