@@ -34,7 +34,7 @@ class Criterion:
         C, has_l1 = as_real("C", C), is_traced(l1_ratio) or l1_ratio > 0
         if term.kinked and has_l1:
             raise ValueError('l1_ratio needs a smooth loss, such as loss="squared_hinge".')
-        penalised = term.kinked | (C < np.inf)
+        penalised = term.kinked | ~namespace(C).isinf(C)
         lasso = penalised * l1_ratio if has_l1 else None
         C = namespace(C).where(penalised, C, 1)
         return cls(term, C, penalised * (1.0 - l1_ratio), lasso, valid)

@@ -5,7 +5,6 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import (
@@ -20,6 +19,7 @@ from jaxclf.core.arrays import (
 )
 from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve
+from jaxclf.core.mesh import row_shards
 from jaxclf.core.sparse import is_sparse
 from jaxclf.linear.criterion import Criterion
 from jaxclf.linear.settings import Settings
@@ -58,7 +58,7 @@ def fit_exactly(
     small = (8 * len(X.data) if is_sparse(X) else n * d) <= _SMALL
     tight = small or dtype == np.float64
     in_rows = d > max(n, _WIDE) and criterion.lasso is None and settings.init is None
-    in_rows &= settings.features is None
+    in_rows &= settings.features is None and not row_shards()
 
     def attempt(dtype: Any) -> tuple[Array, Info]:
         rows = n if staged else bucket(n)

@@ -46,8 +46,8 @@ def sink_absent(bias: Array, data: Data) -> Array:
 
 def _merged(info: Info) -> Info:
     """One `Info` for a model whose outputs were fitted as separate problems."""
-    worst = (field.max() for field in (info.status, info.steps, info.residual))
-    return Info(*worst, info.objective.sum(), info.history)
+    status, steps, residual = info.status.max(), info.steps.max(), info.residual.max()
+    return Info(status, steps, residual, info.objective.sum(), info.history)
 
 
 def fit_columns(
@@ -117,7 +117,7 @@ def descend(
     fixed: Any,
 ) -> Descent:  # fmt: skip
     """Run the optax loop as a convex fit does: keep the best epoch, and stop once it rests."""
-    if not is_traced(criterion.C) and criterion.C == np.inf:
+    if not is_traced(criterion.C) and np.isinf(criterion.C):
         raise ValueError("A hard margin (C=inf) has no loss for an optimizer to descend.")
     return minimize(
         loss,
@@ -160,9 +160,10 @@ def _fit_by_descent(
     if problems > 1:
         X = X[np.arange(n)] if isinstance(X, SparseRows) else X
         values = _values(point, (X, rows[1]), weight, fixed)
-    each = np.ones(problems, np.int8)
-    fields = (on_host(field) * each for field in (info.status, info.steps, info.residual, values))
-    return point if is_traced(point) else point.astype(np.float64), Info(*fields, info.history)
+    whole = Info(info.status, info.steps, info.residual, values)
+    each = jax.tree.map(lambda field: on_host(field) * np.ones(problems, np.int8), whole)
+    point = point if is_traced(point) else point.astype(np.float64)
+    return point, dataclasses.replace(each, history=info.history)
 
 
 def _values(point: Array, rows: Any, weight: Array, fixed: Any) -> Array:

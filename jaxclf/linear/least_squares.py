@@ -7,6 +7,7 @@ import numpy as np
 from jaxclf.core.arrays import Array, is_traced
 from jaxclf.core.data import Data, labelled, positive, with_targets
 from jaxclf.core.info import Info
+from jaxclf.core.mesh import accepts_mesh
 from jaxclf.linear.criterion import Criterion, one_hot, signs
 from jaxclf.linear.fitting import fit_model
 from jaxclf.linear.model import LinearModel
@@ -25,6 +26,7 @@ def fit_least_squares(
     sample_weight: Any = None,
     classes: Any = None,
     init: LinearModel | None = None,
+    mesh: Any = None,
     **options: Any,
 ) -> tuple[LinearModel, Info]:
     """Minimise ½ Σᵢ ‖w·xᵢ + b - yᵢ‖² + ½ ridge ‖w‖² + lasso ‖w‖₁.
@@ -38,9 +40,10 @@ def fit_least_squares(
     ([2.0], 1.0)
     """
     y = y if is_traced(y) else np.asarray(y)
-    is_regression = classes is None and (y.ndim == 2 or np.issubdtype(y.dtype, np.inexact))
-    data, target = _targets(X, y, sample_weight, classes, is_regression)
-    return fit_model(data, target, _criterion(ridge, lasso), Settings(init, **options))
+    options |= {"ridge": ridge, "lasso": lasso, "init": init, "mesh": mesh}
+    if classes is None and (y.ndim == 2 or np.issubdtype(y.dtype, np.inexact)):
+        return _regress(X, y, sample_weight=sample_weight, **options)
+    return _classify(X, y, sample_weight=sample_weight, classes=classes, **options)
 
 
 def least_squares_loss(
@@ -53,18 +56,33 @@ def least_squares_loss(
     sample_weight: Any = None,
 ) -> Array:
     """The objective of `fit_least_squares`, as a pure function of the model."""
-    data, target = _targets(X, y, sample_weight, model.classes, model.classes is None)
-    return _criterion(ridge, lasso).total(model, data, target)
-
-
-def _targets(
-    X: Any, y: Any, sample_weight: Any, classes: Any, is_regression: bool
-) -> tuple[Data, Array]:
-    if is_regression:
+    if model.classes is None:
         data = with_targets(X, y, sample_weight)
-        return data, data.y
-    data = labelled(X, y, sample_weight, classes)
-    return data, signs(data) if len(data.classes or ()) == 2 else 2.0 * one_hot(data) - 1
+    else:
+        data = labelled(X, y, sample_weight, model.classes)
+    return _criterion(ridge, lasso).total(model, data, _targets(data))
+
+
+@accepts_mesh
+def _regress(X: Any, y: Any, *, sample_weight: Any, **options: Any) -> tuple[LinearModel, Info]:
+    return _fit(with_targets(X, y, sample_weight), **options)
+
+
+@accepts_mesh
+def _classify(
+    X: Any, y: Any, *, sample_weight: Any, classes: Any, **options: Any
+) -> tuple[LinearModel, Info]:
+    return _fit(labelled(X, y, sample_weight, classes), **options)
+
+
+def _fit(data: Data, ridge: Any, lasso: Any, **options: Any) -> tuple[LinearModel, Info]:
+    return fit_model(data, _targets(data), _criterion(ridge, lasso), Settings(**options))
+
+
+def _targets(data: Data) -> Array:
+    if data.classes is None:
+        return data.y
+    return signs(data) if len(data.classes) == 2 else 2.0 * one_hot(data) - 1
 
 
 def _criterion(ridge: Any, lasso: Any) -> Criterion:

@@ -6,6 +6,7 @@ from jaxclf.core.arrays import Array
 from jaxclf.core.data import Data, labelled
 from jaxclf.core.info import Info
 from jaxclf.core.members import MEMBER_FITS, Members
+from jaxclf.core.mesh import accepts_mesh
 from jaxclf.linear.criterion import Criterion, one_hot, signs
 from jaxclf.linear.fitting import fit_columns, fit_model
 from jaxclf.linear.model import LinearModel
@@ -15,6 +16,7 @@ from jaxclf.solvers.terms import Logistic, Softmax
 __all__ = ["fit_logistic", "logistic_loss"]
 
 
+@accepts_mesh
 def fit_logistic(
     X: Any,
     y: Any,

@@ -26,8 +26,8 @@ class LinearModel(Model):
 
     w: Array
     b: Array
-    classes: Classes | None = static(None)
-    probabilistic: bool = static(False)
+    classes: Classes | None = static(default=None)
+    probabilistic: bool = static(default=False)
 
     takes_sparse: ClassVar[bool] = True
 

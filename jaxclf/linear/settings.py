@@ -25,13 +25,13 @@ class Settings:
     """
 
     init: Any = None
-    bias: bool = static(True)
+    bias: bool = static(default=True)
     tol: Any = None
     max_steps: Any = 1000
-    progress: bool = static(False)
-    optimizer: Any = static(None)
-    epochs: int = static(1000)
-    batch_size: int | None = static(None)
+    progress: bool = static(default=False)
+    optimizer: Any = static(default=None)
+    epochs: int = static(default=1000)
+    batch_size: int | None = static(default=None)
     key: Array | None = None
     features: Any = None
 

@@ -14,7 +14,7 @@ from jaxclf.core.arrays import Array, bucket, is_traced, matmul, pad_rows, round
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel, kernel_matmul
 
-__all__ = ["Dense", "Gram", "KernelRows", "RowSpace", "Sparse", "Span", "span"]
+__all__ = ["Dense", "Gram", "KernelRows", "RowSpace", "Span", "Sparse", "span"]
 
 # XLA's sparse product on the CPU is six times faster with eight columns than with fewer.
 _SPARSE_COLUMNS = 8
@@ -70,7 +70,7 @@ class Sparse:
         def padded(matrix: Any, shape: tuple[int, int]) -> Any:
             size = bucket(len(matrix.data))
             values, columns = pad_rows(matrix.data, size, dtype), pad_rows(matrix.indices, size)
-            starts = np.full(shape[0] + 1, len(matrix.data), np.int32)
+            starts: Array = np.full(shape[0] + 1, len(matrix.data), np.int32)
             starts[: len(matrix.indptr)], starts[-1] = matrix.indptr, size
             return BCSR((values, columns.astype(np.int32, copy=False), starts), shape=shape)
 

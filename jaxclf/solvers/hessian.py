@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, matmul
+from jaxclf.core.mesh import row_shards
 from jaxclf.solvers.designs import Dense, RowSpace
 from jaxclf.solvers.objective import Objective
 
@@ -220,6 +221,8 @@ def _sum_over_rows(
     The rows get a last column for the bias; `factor` is the number of rows that each stands for.
     A sample has at least `depth` rows for each of the `unknowns`.
     """
+    if row_shards():  # Picking rows would move them between devices.
+        return chunk(_with_bias(X[:], bias), slice(None), 1), jnp.bool_(True)
     n, length = len(X), min(_CHUNK * (2 if unknowns < 64 else 1), len(X))
     budget = max(depth * unknowns, _CHEAP // max(unknowns, 90) ** 2)
     chance = (importance > 0).astype(X.dtype)
@@ -234,8 +237,7 @@ def _sum_over_rows(
 
     def term(number: Any) -> Any:
         index = jax.lax.dynamic_slice(order, (number * length,), (length,))
-        rows = jnp.pad(X[index], ((0, 0), (0, 1)), constant_values=bias)
-        return chunk(rows, index, _ratio(index < n, chance[index]))
+        return chunk(_with_bias(X[index], bias), index, _ratio(index < n, chance[index]))
 
     def add(number: Array, total: Any) -> Any:
         return jax.tree.map(jnp.add, total, term(number))
@@ -244,8 +246,12 @@ def _sum_over_rows(
     return jax.lax.fori_loop(0, -(-taken[-1] // length), add, zeros), exact
 
 
+def _with_bias(rows: Array, bias: bool) -> Array:
+    return jnp.pad(rows, ((0, 0), (0, 1)), constant_values=bias)
+
+
 def _running_total(values: Array) -> Array:
-    """`cumsum`, as products with a triangular matrix, which compile and run several times faster."""
+    """`cumsum`, as products with a triangular matrix, which compile and run faster."""
     n, width = len(values), min(len(values), 64)
     blocks = jnp.pad(values, (0, -n % width)).reshape(-1, width)
     within = matmul(blocks, jnp.tri(width, dtype=values.dtype).T)

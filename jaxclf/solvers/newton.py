@@ -35,9 +35,9 @@ class State:
 
     point: Array
     image: Array
-    anchor: Array | None
-    #: The kinked term's multipliers at `point`.
-    multiplier: Array | None
+    #: The kinked term's multipliers at the last move and at `point`; None without a kink.
+    anchor: Array
+    multiplier: Array
     #: The unit of σ: the mean squared row length for a kinked loss, or a curvature per column.
     unit: Array
     #: Added to the objective where it is the measure of an error, if its minimum may be 0.
@@ -152,7 +152,7 @@ def _judge(
         )
         width = jnp.sqrt(2 * abs(objective.penalty(state.point, state.image))) + jnp.sqrt(squared)
         width += radius * objective.total(abs(gradient[:, -1:]))
-        inseparable = (objective.loss.C == jnp.inf) & (width < eps**0.7 * radius * mass)
+        inseparable = objective.loss.is_hard & (width < eps**0.7 * radius * mass)
     residuals = (gap + stationarity) / scale
     idle = jnp.where(residuals < state.best / 2, 0, state.idle)
     stalled, spent = idle >= _PATIENCE, state.counts >= problem.max_steps
@@ -204,7 +204,7 @@ def _direction(
 def _move_anchor(
     problem: Problem, state: State, reached: Array, error: Array, gap: Array, scale: Array
 ) -> State:
-    """Where the smoothed problem's `error` is small, restate it around the multipliers `reached`."""
+    """Where the smoothed problem's `error` is small, anchor it at the multipliers `reached`."""
     objective = problem.objective
     # Rockafellar's rule measures the error against the move; without it the method can cycle.
     mass = objective.weight if objective.loss.kinked else 1 / state.unit
@@ -269,13 +269,13 @@ def _assess(
     pairing = objective.weight * multiplier * loss.slack(scores)
     lagrangian = penalty + total(pairing)
     # Row by row, since the difference of two large sums would be mostly rounding.
-    losses = jnp.where(loss.C < jnp.inf, loss.C, 0) * objective.weight * loss.value(scores)
+    losses = jnp.where(loss.is_hard, 0, loss.C) * objective.weight * loss.value(scores)
     gap = total(losses - (pairing.sum(0) if loss.coupled else pairing))
     # A large C magnifies the least violation of a margin; stretching the point ends them all.
     violation = jnp.where(objective.weight > 0, loss.value(scores), 0).max(1, keepdims=True)
     stretch = 1 / (1 - jnp.minimum(violation, 0.5))
     stretched = jnp.where(violation < 0.5, stretch**2 * penalty, jnp.inf)
-    scale, hard = jnp.maximum(lagrangian, penalty), loss.C == jnp.inf
+    scale, hard = jnp.maximum(lagrangian, penalty), loss.is_hard
     better = (stretched < value) | (hard & (violation < 0.5))
     value = jnp.where(better, stretched, value)
     gap = jnp.where(better, abs(value - lagrangian), jnp.where(hard, scale, gap))

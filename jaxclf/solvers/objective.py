@@ -62,9 +62,7 @@ class Objective:
     def value(self, point: Array, image: Array) -> Array:
         """The objective; for a hard margin, just the penalty."""
         losses = self.total(self.weight * self.loss.value(image + point[:, -1:]))
-        return (
-            self.penalty(point, image) + jnp.where(self.loss.C < jnp.inf, self.loss.C, 0) * losses
-        )
+        return self.penalty(point, image) + jnp.where(self.loss.is_hard, 0, self.loss.C) * losses
 
     def mean_norm(self) -> Array:
         """The mean squared length of a row, or 1 if there is none."""

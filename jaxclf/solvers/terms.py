@@ -38,6 +38,10 @@ class Term:
     #: Whether the curvature is continuous, so that Newton's model can be trusted near the optimum.
     twice_differentiable: ClassVar[bool] = False
 
+    @property
+    def is_hard(self) -> Array:
+        return jnp.isinf(self.C)
+
     def value(self, scores: Array) -> Array:
         """The loss without its factor `C`: (m, n), or (1, n) if coupled."""
         raise NotImplementedError

@@ -141,7 +141,7 @@ def step(problem: Problem, state: State) -> State:
     status = first_status(
         (~jnp.isfinite(residual + squared_norm), Status.OVERFLOW),
         (settled & (aim <= jnp.maximum(problem.tol, 100 * eps)), Status.CONVERGED),
-        (inseparable & (objective.loss.C == jnp.inf), Status.NOT_SEPARABLE),
+        (inseparable & objective.loss.is_hard, Status.NOT_SEPARABLE),
         (settled, Status.IMPRECISE),
         (state.steps + 1 >= problem.max_steps, Status.MAX_STEPS),
     )

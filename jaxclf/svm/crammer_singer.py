@@ -22,6 +22,7 @@ from jaxclf.core.arrays import (
 from jaxclf.core.data import Data, labelled
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.loop import solve
+from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.sparse import dense
 from jaxclf.kernels import Kernel, Linear, Precomputed
 from jaxclf.linear.criterion import Criterion, one_hot
@@ -43,6 +44,7 @@ __all__ = ["crammer_singer_loss", "fit_crammer_singer"]
 _KERNEL_TOL, _FEW_ROWS = 1e-3, 512
 
 
+@accepts_mesh
 def fit_crammer_singer(
     X: Any,
     y: Any,
@@ -68,6 +70,7 @@ def fit_crammer_singer(
     """
     data, criterion = labelled(X, y, sample_weight, classes), Criterion.of(CrammerSinger, C)
     settings = Settings(_by_class(init), **options)
+    model: Any
     if kernel is None:
         model, info = fit_model(data, one_hot(data), criterion, settings)
     else:

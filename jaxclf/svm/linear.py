@@ -8,6 +8,7 @@ from jaxclf.core.arrays import Array, is_traced
 from jaxclf.core.data import Data, labelled
 from jaxclf.core.info import Info
 from jaxclf.core.members import MEMBER_FITS, Members
+from jaxclf.core.mesh import accepts_mesh
 from jaxclf.linear.criterion import Criterion, signs
 from jaxclf.linear.fitting import fit_columns, fit_model
 from jaxclf.linear.model import LinearModel
@@ -19,6 +20,7 @@ __all__ = ["fit_linear", "linear_loss"]
 _LOSSES = {"hinge": Hinge, "squared_hinge": SquaredHinge}
 
 
+@accepts_mesh
 def fit_linear(
     X: Any,
     y: Any,
