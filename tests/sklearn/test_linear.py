@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from sklearn import linear_model, svm
+
+from jaxclf.sklearn import LinearSVC, LogisticRegression
+from tests.sklearn.checks import estimator_checks
+
+
+@estimator_checks(LinearSVC(), LogisticRegression())
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_logistic_regression_equals_scikit_learns(X3, y3, classes):
+    y, options = np.minimum(y3, classes - 1), {"C": 0.5, "class_weight": {0: 3}}
+    ours = LogisticRegression(**options).fit(X3, y)
+    theirs = linear_model.LogisticRegression(tol=1e-12, **options).fit(X3, y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-5, strict=True)
+    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5, strict=True)
+    steps = ours.n_iter_
+    assert ours.set_params(warm_start=True).fit(X3, y).n_iter_ < steps
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": "hinge"}, {"multi_class": "crammer_singer"}])
+def test_linear_svc_equals_liblinear_without_an_intercept(X3, y3, options):
+    ours = LinearSVC(fit_intercept=False, **options).fit(X3 - 2, y3)
+    theirs = svm.LinearSVC(fit_intercept=False, tol=1e-8, max_iter=10**6, random_state=0, **options)
+    np.testing.assert_allclose(ours.coef_, theirs.fit(X3 - 2, y3).coef_, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("options", [{"intercept_scaling": 2}, {"penalty": "l1", "loss": "hinge"}])
+def test_refusals_name_the_parameter(X3, y3, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        LinearSVC(**options).fit(X3, y3)
