@@ -76,13 +76,13 @@ def fit_exactly(
             first = namespace(start).pad(start[:, -1:], ((0, 0), (rows, 0)))
         problem = state_problem(solved, first, settings, _DEFAULT_TOL, tight)
         state = solve(newton.init, newton.step, problem, progress=settings.progress)
-        fields = state.outcomes, state.counts, state.residuals, state.values
+        fields = state.record.outcome, state.record.steps, state.record.residual, state.record.value
         info = Info(*(on_host(field)[:, 0] for field in fields))
         if staged:
             point, value = _differentiable_answer(objective, state, in_rows)
             return point, dataclasses.replace(info, objective=value)
         state = jax.device_get(state)
-        point, image = _answer(objective, state, in_rows), state.stretch * state.image
+        point, image = _answer(objective, state, in_rows), state.record.stretch * state.image
         return np.asarray(_centre_bias(objective, point, image, state), np.float64), info
 
     if staged:
@@ -142,7 +142,7 @@ def _pull(design: Any, coefficients: Array) -> Array:
 
 def _answer(objective: Objective, state: newton.State, in_rows: bool) -> Array:
     """The solver's point as weights of the features, with exact zeros under L1."""
-    xp, point = namespace(state), state.stretch * state.point
+    xp, point = namespace(state), state.record.stretch * state.point
     if in_rows:
         return xp.concatenate([_pull(objective.design, point[:, :-1]), point[:, -1:]], axis=1)
     if lasso := objective.lasso:
@@ -160,7 +160,7 @@ def _differentiable_answer(
     image = objective.image(point)
     point = _centre_bias(objective, point, image, state)
     value = objective.value(point, image)
-    return point, (state.values + (value - jax.lax.stop_gradient(value)))[:, 0]
+    return point, (state.record.value + (value - jax.lax.stop_gradient(value)))[:, 0]
 
 
 def _centre_bias(objective: Objective, point: Array, image: Array, state: newton.State) -> Array:

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxclf.core.arrays import Array, matmul
+from jaxclf.core.fuse import fused
 from jaxclf.core.mesh import row_shards
 from jaxclf.solvers.designs import Dense, RowSpace
-from jaxclf.solvers.objective import Objective
+from jaxclf.solvers.objective import Objective, row_sums
 
 __all__ = ["Direction", "newton_system"]
 
@@ -44,7 +46,7 @@ def newton_system(
     coupled, eps = objective.loss.coupled, jnp.finfo(curvature.dtype).eps
     share = curvature / jnp.maximum(curvature.sum(0), jnp.finfo(curvature.dtype).tiny)
     diagonal = curvature * (1 - share) if coupled else curvature
-    in_bias = diagonal.sum(1, keepdims=True)
+    in_bias = row_sums(diagonal)
     is_bias = jnp.arange(objective.design.width + 1) == objective.design.width
     stiffness = jnp.where(is_bias, jnp.where(in_bias > 0, eps * in_bias, idle_bias), stiffness)
     invert, exact = _preconditioner(objective, curvature, diagonal, stiffness)
@@ -81,11 +83,15 @@ def newton_system(
             search, image = guess + memory * cg.search, guess_image + memory * cg.image
             scores = image + search[:, -1:]
             bent = objective.total(scores * bend(scores)) + inner(stiffness * search, search, image)
-            length = jnp.where(cg.found.settled | (size <= 0), 0, _ratio(size, bent))
-            gain, count = length * size / 2, cg.count + 1
-            decrease = cg.found.decrease + gain
-            # Nash and Sofer's rule: stop once an iteration gains little against the mean of all.
-            settled = ~(count * gain > accuracy * decrease) | (exact & (abs(length - 1) < accuracy))
+            length, decrease, settled, count = _take_stock(
+                size,
+                bent,
+                cg.found.decrease,
+                cg.found.settled,
+                cg.count,
+                accuracy,
+                jnp.asarray(exact),
+            )
             step, step_image = cg.found.step + length * search, cg.found.image + length * image
             found = Direction(step, step_image, decrease, settled)
             return _Iteration(found, residual, search, image, size, length, count)
@@ -111,6 +117,24 @@ class _Iteration(NamedTuple):
     size: Array
     length: Array
     count: Array
+
+
+@fused
+def _take_stock(
+    size: Array,
+    bent: Array,
+    decrease: Array,
+    settled: Array,
+    count: Array,
+    accuracy: Array,
+    exact: Array,
+) -> tuple[Array, Array, Array, Array]:
+    """An iteration's step length, and the decrease, verdict and count after it."""
+    length = jnp.where(settled | (size <= 0), 0, _ratio(size, bent))
+    gain = length * size / 2
+    # Nash and Sofer's rule: stop once an iteration gains little against the mean of all.
+    settled = ~((count + 1) * gain > accuracy * (decrease + gain))
+    return length, decrease + gain, settled | (exact & (abs(length - 1) < accuracy)), count + 1
 
 
 def _ratio(numerator: Array, denominator: Array) -> Array:
@@ -254,7 +278,7 @@ def _running_total(values: Array) -> Array:
     """`cumsum`, as products with a triangular matrix, which compile and run faster."""
     n, width = len(values), min(len(values), 64)
     blocks = jnp.pad(values, (0, -n % width)).reshape(-1, width)
-    within = matmul(blocks, jnp.tri(width, dtype=values.dtype).T)
+    within = matmul(blocks, np.tri(width, dtype=values.dtype).T)
     if len(blocks) > 1:
         within += jnp.pad(_running_total(within[:-1, -1]), (1, 0))[:, None]
     return within.ravel()[:n]

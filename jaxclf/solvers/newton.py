@@ -13,26 +13,23 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
-from jaxclf.core.info import Status, first_status
+from jaxclf.core.fuse import fused
+from jaxclf.core.info import Status
 from jaxclf.core.pytree import pytree
-from jaxclf.solvers.designs import RowSpace
+from jaxclf.solvers.certificate import Record, judge
 from jaxclf.solvers.hessian import Direction, newton_system
 from jaxclf.solvers.line_search import find_root
-from jaxclf.solvers.objective import Objective, Problem
+from jaxclf.solvers.objective import Objective, Problem, row_sums
 from jaxclf.solvers.terms import Squares, Term
 
 __all__ = ["State", "init", "step"]
 
 # σ grows by a factor whenever a move of the anchor leaves more than a share of the gap.
 _GROWTH, _SLOW_SHARE = 3.0, 0.2
-# Steps without progress that make a stall.
-_PATIENCE = 5
 
 
 @pytree
 class State:
-    """Fields from `floor` to `outcomes` have a row for each independent problem."""
-
     point: Array
     image: Array
     #: The kinked term's multipliers at the last move and at `point`; None without a kink.
@@ -40,21 +37,10 @@ class State:
     multiplier: Array
     #: The unit of σ: the mean squared row length for a kinked loss, or a curvature per column.
     unit: Array
-    #: Added to the objective where it is the measure of an error, if its minimum may be 0.
-    floor: Array
+    #: For each independent problem: σ, the gap when the anchor last moved, and its standing.
     sigma: Array
-    #: The gap when the anchor last moved.
     last_gap: Array
-    #: What the last Newton step expected to gain.
-    decrease: Array
-    best: Array
-    idle: Array
-    #: The answer is `stretch * point`, and `values` is its objective.
-    stretch: Array
-    values: Array
-    residuals: Array
-    counts: Array
-    outcomes: Array
+    record: Record
     #: Whether `image` is to be recomputed, rid of the rounding that its updates gathered.
     refresh: Array
     status: Array
@@ -87,9 +73,10 @@ def init(problem: Problem) -> State:
         floor = 0.01 * (unpenalised | isinstance(loss, Squares)) * objective.value(0 * point, image)
     anchor = kink and jnp.zeros_like(image if loss.kinked else point)
     running, far = jnp.int32(Status.RUNNING), zero + jnp.inf
+    record = Record(count + running, count, far, zero, zero + 1, zero, zero, floor, far, far, count)
     return State(
-        point, image, anchor, anchor, unit, floor, sigma, zero, far, far, count, zero, zero, far,
-        count, count + running, warm, running, jnp.int32(0), far.max(),
+        point, image, anchor, anchor, unit, sigma, zero, record, warm, running, jnp.int32(0),
+        far.max(),
     )  # fmt: skip
 
 
@@ -103,78 +90,47 @@ def step(problem: Problem, state: State) -> State:
     curvature = objective.weight * loss.curvature
     multiplier = objective.kink and (loss if objective.loss.kinked else lasso).gradient
 
-    values, gap, scale, stretch = _assess(objective, point, image, multiplier)
-    scale += state.floor + jnp.finfo(point.dtype).tiny
-    state = replace(state, image=image, multiplier=multiplier, values=values, stretch=stretch)
-    state = _judge(problem, state, gradient, curvature, gap, scale)
-    running = state.outcomes == Status.RUNNING.value
+    bend = jnp.maximum(row_sums(curvature), _idle_bias(objective, state))
+    record = judge(
+        problem, state.record, point, image, multiplier, gradient, bend, state.unit, state.refresh
+    )
+    running = record.outcome == Status.RUNNING.value
+    finished = ~running.any() & (state.refresh | objective.loss.twice_differentiable)
+    state = replace(
+        state,
+        image=image,
+        multiplier=multiplier,
+        record=record,
+        refresh=~running.any(),
+        status=jnp.where(finished, record.outcome.max(), jnp.int32(Status.RUNNING)),
+        steps=state.steps + 1,
+        residual=record.residual.max(),
+    )
 
     def advance() -> State:
         direction = _direction(objective, state, running, gradient, curvature, lasso.curvature)
         length, reached = _search_line(objective, state, direction)
-        gained = length * direction.decrease > jnp.finfo(point.dtype).eps * scale
-        expected = jnp.where(direction.settled, direction.decrease, jnp.inf)
         moved = replace(
             state,
             point=point + length * direction.step,
             image=image + length * direction.image,
-            decrease=jnp.where(running, expected, state.decrease),
-            idle=jnp.where(gained, 0, state.idle + running),
-            counts=state.counts + running,
+            record=_count_step(record, length, direction.decrease, direction.settled),
         )
         if objective.kink is None:
             return moved
-        error = jnp.where(running, direction.decrease, jnp.inf)
-        return _move_anchor(problem, moved, reached, error, gap, scale)
+        return _move_anchor(problem, moved, reached, direction.decrease)
 
     return jax.lax.cond(running.any(), advance, lambda: state)
 
 
-def _judge(
-    problem: Problem, state: State, gradient: Array, curvature: Array, gap: Array, scale: Array
-) -> State:
-    """Set each problem's residual and outcome."""
-    objective, eps = problem.objective, jnp.finfo(scale.dtype).eps
-    stationarity, inseparable = state.decrease, jnp.bool_(False)
-    if not (objective.loss.twice_differentiable or objective.lasso):
-        # The rest of the duality gap; repairing Σ α y = 0 on the free rows costs second order.
-        # In a row space that takes a product, which is skipped while a smooth fit is far off.
-        far = isinstance(objective.design, RowSpace) and not objective.loss.kinked
-        far &= ~state.refresh & (state.decrease > 100 * problem.tol * scale)
-        squared = abs(objective.inner(gradient, gradient, objective.image(~far * gradient)))
-        bend = jnp.maximum(curvature.sum(1, keepdims=True), _idle_bias(objective, state))
-        rest = squared / objective.ridge + objective.total(gradient[:, -1:] ** 2 / bend)
-        stationarity = jnp.where(far, state.decrease, rest / 2)
-    if objective.loss.kinked:  # ‖Σ α y x‖ / Σ α bounds any margin, if Σ α y = 0.
-        radius, mass = (
-            jnp.sqrt(state.unit),
-            objective.total(objective.weight * abs(state.multiplier)),
-        )
-        width = jnp.sqrt(2 * abs(objective.penalty(state.point, state.image))) + jnp.sqrt(squared)
-        width += radius * objective.total(abs(gradient[:, -1:]))
-        inseparable = objective.loss.is_hard & (width < eps**0.7 * radius * mass)
-    residuals = (gap + stationarity) / scale
-    idle = jnp.where(residuals < state.best / 2, 0, state.idle)
-    stalled, spent = idle >= _PATIENCE, state.counts >= problem.max_steps
-    outcomes = first_status(
-        (~jnp.isfinite(state.values + objective.total(gradient)), Status.OVERFLOW),
-        (residuals <= jnp.where(stalled | spent, problem.tol, problem.aim), Status.CONVERGED),
-        (inseparable, Status.NOT_SEPARABLE),
-        (stalled, Status.STALLED),
-        (spent, Status.MAX_STEPS),
-    )
-    ended = (outcomes != Status.RUNNING.value).all()
-    confirmed = state.refresh | objective.loss.twice_differentiable
-    return replace(
-        state,
-        best=jnp.minimum(state.best, residuals),
-        idle=idle,
-        residuals=residuals,
-        outcomes=outcomes,
-        refresh=ended,
-        status=jnp.where(ended & confirmed, outcomes.max(), jnp.int32(Status.RUNNING)),
-        steps=state.steps + 1,
-        residual=residuals.max(),
+@fused
+def _count_step(record: Record, length: Array, decrease: Array, settled: Array) -> Record:
+    running = record.outcome == Status.RUNNING.value
+    gained = length * decrease > jnp.finfo(length.dtype).eps * record.scale
+    return record._replace(
+        steps=record.steps + running,
+        decrease=jnp.where(running, jnp.where(settled, decrease, jnp.inf), record.decrease),
+        idle=jnp.where(gained, 0, record.idle + running),
     )
 
 
@@ -193,33 +149,44 @@ def _direction(
     if lasso := objective.lasso:
         # Without a ridge, more weights than rows may be off their kink: damp them meanwhile.
         distance = jnp.maximum(abs(state.point), lasso.C / (state.sigma * state.unit))
-        damping = jnp.minimum(state.residuals, 0.1) * lasso.C
+        damping = jnp.minimum(state.record.residual, 0.1) * lasso.C
         stiffness += jnp.where(distance > 0, damping / distance, 0)
     solve = newton_system(objective, curvature, stiffness, _idle_bias(objective, state))
     # At a kink, σ magnifies any error of the direction into wrong multipliers.
-    accuracy = jnp.clip(state.residuals**0.25, 1e-3, 0.05 if objective.loss.kinked else 0.25)
+    accuracy = jnp.clip(state.record.residual**0.25, 1e-3, 0.05 if objective.loss.kinked else 0.25)
     return solve(jnp.where(running, -gradient, 0), accuracy)
 
 
-def _move_anchor(
-    problem: Problem, state: State, reached: Array, error: Array, gap: Array, scale: Array
-) -> State:
+def _move_anchor(problem: Problem, state: State, reached: Array, error: Array) -> State:
     """Where the smoothed problem's `error` is small, anchor it at the multipliers `reached`."""
     objective = problem.objective
-    # Rockafellar's rule measures the error against the move; without it the method can cycle.
     mass = objective.weight if objective.loss.kinked else 1 / state.unit
-    move = objective.total(mass * (reached - state.anchor) ** 2) / (2 * state.sigma)
-    solved = (error <= jnp.minimum(gap / 10, move)) & (gap > problem.aim * scale / 2)
-    grow = solved & (gap > _SLOW_SHARE * state.last_gap)
-    grow &= state.sigma < _largest_sigma(problem, state, reached, scale)
-    return replace(
-        state,
-        anchor=jnp.where(solved, reached, state.anchor),
-        sigma=jnp.where(grow, _GROWTH * state.sigma, state.sigma),
-        last_gap=jnp.where(solved, gap, state.last_gap),
-        decrease=state.decrease + solved * gap,
-        idle=jnp.where(grow, 0, state.idle),
+    move = objective.total(mass * (reached - state.anchor) ** 2)
+    limit = _largest_sigma(problem, state, reached)
+    solved, sigma, last_gap, record = _plan_move(
+        state.record, state.sigma, state.last_gap, error, move, limit, problem.aim
     )
+    anchor = jnp.where(solved, reached, state.anchor)
+    return replace(state, anchor=anchor, sigma=sigma, last_gap=last_gap, record=record)
+
+
+@fused
+def _plan_move(
+    record: Record,
+    sigma: Array,
+    last_gap: Array,
+    error: Array,
+    move: Array,
+    limit: Array,
+    aim: Array,
+) -> tuple[Array, Array, Array, Record]:
+    gap = record.gap
+    # Rockafellar's rule measures the error against the move; without it the method can cycle.
+    solved = (error <= jnp.minimum(gap / 10, move / (2 * sigma))) & (gap > aim * record.scale / 2)
+    solved &= record.outcome == Status.RUNNING.value
+    grow = solved & (gap > _SLOW_SHARE * last_gap) & (sigma < limit)
+    record = record._replace(decrease=record.decrease + solved * gap, idle=record.idle * ~grow)
+    return solved, jnp.where(grow, _GROWTH * sigma, sigma), jnp.where(solved, gap, last_gap), record
 
 
 def _slopes(
@@ -239,11 +206,12 @@ def _slopes(
     return loss, _Slopes(0, 0)
 
 
-def _largest_sigma(problem: Problem, state: State, multiplier: Array, scale: Array) -> Array:
+def _largest_sigma(problem: Problem, state: State, multiplier: Array) -> Array:
     """σ magnifies the rounding of the scores; that must blur neither the kink nor the gap."""
-    objective, eps = problem.objective, jnp.finfo(scale.dtype).eps
+    objective, scale = problem.objective, state.record.scale
+    eps = jnp.finfo(scale.dtype).eps
     if not objective.loss.kinked:
-        return eps**-0.5
+        return jnp.full_like(scale, eps**-0.5)
     largest = abs(multiplier).max(None if objective.loss.coupled else 1, keepdims=True)
     quiet = jnp.sqrt(problem.tol * scale / state.unit) / (100 * eps * objective.weight.max())
     return jnp.clip(quiet, 3 * largest, largest / eps**0.5)
@@ -252,34 +220,6 @@ def _largest_sigma(problem: Problem, state: State, multiplier: Array, scale: Arr
 def _idle_bias(objective: Objective, state: State) -> Array:
     """The curvature of one row."""
     return objective.weight.max() * (state.sigma if objective.loss.kinked else objective.loss.C)
-
-
-def _assess(
-    objective: Objective, point: Array, image: Array, multiplier: Any
-) -> tuple[Array, Any, Array, Array]:
-    """The objective, the duality gap that the kink leaves, a scale for that gap, and `stretch`."""
-    loss, total = objective.loss, objective.total
-    value = objective.value(point, image)
-    one = jnp.ones_like(value)
-    if lasso := objective.lasso:
-        return value, total(lasso.C * lasso.value(point) - multiplier * point), value, one
-    if not loss.kinked:
-        return value, 0, value, one
-    scores, penalty = image + point[:, -1:], objective.penalty(point, image)
-    pairing = objective.weight * multiplier * loss.slack(scores)
-    lagrangian = penalty + total(pairing)
-    # Row by row, since the difference of two large sums would be mostly rounding.
-    losses = jnp.where(loss.is_hard, 0, loss.C) * objective.weight * loss.value(scores)
-    gap = total(losses - (pairing.sum(0) if loss.coupled else pairing))
-    # A large C magnifies the least violation of a margin; stretching the point ends them all.
-    violation = jnp.where(objective.weight > 0, loss.value(scores), 0).max(1, keepdims=True)
-    stretch = 1 / (1 - jnp.minimum(violation, 0.5))
-    stretched = jnp.where(violation < 0.5, stretch**2 * penalty, jnp.inf)
-    scale, hard = jnp.maximum(lagrangian, penalty), loss.is_hard
-    better = (stretched < value) | (hard & (violation < 0.5))
-    value = jnp.where(better, stretched, value)
-    gap = jnp.where(better, abs(value - lagrangian), jnp.where(hard, scale, gap))
-    return value, gap, scale, jnp.where(better, stretch, one)
 
 
 def _search_line(objective: Objective, state: State, direction: Direction) -> tuple[Array, Any]:

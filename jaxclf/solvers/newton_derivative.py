@@ -92,7 +92,7 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
         (step, multiplier), _, count = carry
         if kink:
             multiplier -= jnp.where(mass > 0, sigma * residual((step, multiplier))[1] / mass, 0)
-        change = newton(residual((step, multiplier))[0], eps**0.5).step
+        change = newton(residual((step, multiplier))[0], jnp.sqrt(eps)).step
         going = abs(change).max() > eps**0.6 * abs(step + change).max()
         return (step + change, multiplier), going, count + 1
 

@@ -9,12 +9,19 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxclf.core.arrays import Array
+from jaxclf.core.arrays import Array, matmul
 from jaxclf.core.pytree import pytree, static
 from jaxclf.solvers.designs import RowSpace
 from jaxclf.solvers.terms import Absolute, Term
 
-__all__ = ["Objective", "Problem"]
+__all__ = ["Objective", "Problem", "row_sums"]
+
+
+def row_sums(terms: Array) -> Array:
+    """(m, 1) sums of (m, n) terms. At middling lengths a product is four times faster on the CPU."""
+    if not 2**12 < terms.shape[1] <= 2**16:  # Beyond that it would also gather too much rounding.
+        return terms.sum(1, keepdims=True)
+    return matmul(terms, jnp.ones((terms.shape[1], 1), terms.dtype))
 
 
 @pytree
@@ -34,7 +41,7 @@ class Objective:
 
     def total(self, terms: Array) -> Array:
         """The sum for each independent problem: (m, 1), or (1, 1) if the outputs are coupled."""
-        return terms.sum(None if self.loss.coupled else 1, keepdims=True)
+        return row_sums(terms).sum(0, keepdims=True) if self.loss.coupled else row_sums(terms)
 
     def image(self, point: Array) -> Array:
         """The scores without their bias."""
@@ -42,7 +49,7 @@ class Objective:
 
     def pull(self, gradient: Array) -> Array:
         """The gradient in a point, from the gradient in its scores."""
-        in_bias = self.bias * gradient.sum(1, keepdims=True)
+        in_bias = self.bias * row_sums(gradient)
         return jnp.concatenate([self.design.pull(gradient), in_bias], axis=1)
 
     def inner(self, point: Array, other: Array, other_image: Array) -> Array:
