@@ -4,6 +4,7 @@ import importlib.util
 from types import ModuleType
 
 from jaxclf.calibration import calibrate
+from jaxclf.core.checkpoints import checkpoint
 from jaxclf.core.info import ConvergenceWarning, FitError, Info, Status
 from jaxclf.core.model import Model, decision_function, predict, predict_proba
 from jaxclf.core.pytree import pytree, static
@@ -16,6 +17,7 @@ __all__ = [
     "Model",
     "Status",
     "calibrate",
+    "checkpoint",
     "decision_function",
     "load",
     "predict",

@@ -10,20 +10,21 @@ import numpy as np
 from jaxclf.core.arrays import (
     Array,
     as_leaf,
-    is_staged,
     is_traced,
     map_tiles,
     namespace,
-    precision,
-    working_dtype,
+    on_host,
 )
 from jaxclf.core.data import Data, labelled
-from jaxclf.core.info import Info, Status, conclude
+from jaxclf.core.info import Info, conclude
 from jaxclf.core.labels import Classes
-from jaxclf.core.members import MEMBER_FITS, Fit, Members, stack_rows
+from jaxclf.core.members import MEMBER_FITS, SPREAD_FITS, Fit, Members, stack_rows
+from jaxclf.core.mesh import fit_sharded
 from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import dense, is_sparse
+from jaxclf.core.staged import run_staged, safe_dtype
+from jaxclf.core.threads import spread_over
 
 __all__ = ["OneVsOne", "OneVsRest", "Stack", "one_vs_one", "one_vs_rest"]
 
@@ -41,7 +42,7 @@ def one_vs_rest(fit: Fit) -> Fit:
     >>> jc.predict(model, [[1.9]]).tolist(), info.converged.tolist()
     (['c'], [True, True, True])
     """
-    return functools.partial(_fit_ensemble, OneVsRest, fit)
+    return _ensemble_of(OneVsRest, fit)
 
 
 def one_vs_one(fit: Fit) -> Fit:
@@ -49,7 +50,7 @@ def one_vs_one(fit: Fit) -> Fit:
 
     A class scores its votes plus its summed confidence, squeezed into (-1/3, 1/3) to break ties.
     """
-    return functools.partial(_fit_ensemble, OneVsOne, fit)
+    return _ensemble_of(OneVsOne, fit)
 
 
 @pytree
@@ -159,6 +160,12 @@ class Stack(Model):
         return jax.tree.map(lambda leaf: leaf[0], self.models).probabilities(scores)
 
 
+@functools.lru_cache(maxsize=64)
+def _ensemble_of(kind: type[_Ensemble], fit: Fit) -> Fit:
+    """The same function for the same arguments, so that `jit` knows it again."""
+    return functools.partial(_fit_ensemble, kind, fit)
+
+
 def _fit_ensemble(
     kind: type[_Ensemble],
     fit: Fit,
@@ -169,16 +176,23 @@ def _fit_ensemble(
     classes: Any = None,
     **options: Any,
 ) -> tuple[Model, Info]:
-    data = labelled(X, y, sample_weight, classes)
-    assert data.classes is not None
     while isinstance(fit, functools.partial) and not fit.args:
         fit, options = fit.func, fit.keywords | options
+    mesh = options.pop("mesh", None)
+    if mesh is not None and (mesh.is_multi_process or fit not in SPREAD_FITS):
+        whole = _ensemble_of(kind, fit)
+        return fit_sharded(
+            whole, mesh, X, y, sample_weight=sample_weight, classes=classes, **options
+        )
+    data = labelled(X, y, sample_weight, classes)
+    assert data.classes is not None
     if isinstance(options.get("init"), _Ensemble):
         options["init"] = options["init"].members
     fit_members = MEMBER_FITS.get(fit, functools.partial(_fit_each, fit))
     count = len(data.classes)
     plan = Members.binary(data) if count == 2 else kind.plan(count)
-    members, info = fit_members(data, plan, **options)
+    with spread_over(mesh):
+        members, info = fit_members(data, plan, **options)
     present = (data.class_weights() > 0).astype(np.float32)
     return kind(members, present, data.classes), conclude(info, data.valid)
 
@@ -186,64 +200,32 @@ def _fit_ensemble(
 def _fit_each(
     fit: Fit, data: Data, members: Members, *, init: Stack | None = None, **options: Any
 ) -> tuple[Stack, Info]:
-    """Train the members by one `lax.map` of `fit`; concrete input gets float64 if it needs it."""
+    """Train the members by one `lax.map` of `fit`."""
     rows = None if members.negative is None or is_traced(data.y) else stack_rows(members.rows(data))
-    leaves, structure = jax.tree.flatten(options)
-    traced = [
-        leaf if isinstance(leaf, float | np.ndarray | np.floating | jax.Array) else None
-        for leaf in leaves
-    ]
-    fixed = tuple(
-        leaf if value is None else None for leaf, value in zip(leaves, traced, strict=True)
-    )
-    X = dense(data.X)
-    rest = data.y, data.weight, members, rows, init and init.models
-    if is_staged(data, traced, init):
-        models, info = _map_members(fit, structure, fixed, traced, X, *rest)
-        return Stack(models, X.shape[1]), info
 
-    far_from_zero = (abs(data.centre()) > 100 * np.ptp(X, axis=0)).any()
-    for dtype in np.float64 if far_from_zero else working_dtype(X), np.float64:
-        with precision(dtype):
-            models, info = jax.device_get(
-                _map_members(fit, structure, fixed, traced, X.astype(dtype), *rest)
-            )
-        if (
-            dtype == np.float64
-            or not np.isin(info.status, (Status.IMPRECISE, Status.OVERFLOW)).any()
-        ):
-            break
-    if (info.status == Status.INVALID_INPUT).any():
-        # With the options concrete, the fit itself names the bad one.
-        jax.eval_shape(
-            lambda X: _map_members.__wrapped__(
-                fit, structure, leaves, [None] * len(leaves), X, *rest
-            ),
-            X,
-        )
-    return Stack(jax.tree.map(as_leaf, models), X.shape[1]), info
+    def arrays(dtype: Any) -> tuple[Any, ...]:
+        X, weight = (array.astype(dtype) for array in (dense(data.X), data.weight))
+        return X, data.y, weight, members, rows, init and init.models
+
+    models, info = run_staged(_map_members, fit, arrays, safe_dtype(data), options)
+    return Stack(jax.tree.map(as_leaf, models), data.X.shape[1]), jax.tree.map(on_host, info)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _map_members(
     fit: Fit,
-    structure: Any,
-    fixed: Any,
-    traced: Any,
     X: Array,
     y: Array,
     weight: Array,
     members: Members,
     rows: Any,
     init: Any,
+    **options: Any,
 ) -> tuple[Model, Info]:
-    options = structure.unflatten(b if a is None else a for a, b in zip(traced, fixed, strict=True))
-
     def fit_member(each: tuple[Array, Any, Any]) -> tuple[Model, Info]:
         member, own, start = each
         chosen, real = (slice(None), 1) if own is None else own
-        sign = members.sign(member, jnp.asarray(y)[chosen])
-        share = jnp.asarray(weight, X.dtype)[chosen] * real * (sign != 0)
+        sign = members.sign(member, y[chosen])
+        share = weight[chosen] * real * (sign != 0)
         # A pair of two absent classes never votes, but its fit must not fail.
         share = jnp.where(share.any(), share, 1)
         warm = {} if start is None else {"init": start}

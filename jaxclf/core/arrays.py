@@ -77,17 +77,21 @@ def pad_rows(array: Array, rows: int, dtype: Any = None, origin: Array | None = 
 def gather_rows(
     array: Array, which: Array | None, rows: int, dtype: Any, origin: Array | None
 ) -> Array:
-    """`pad_rows` of the concrete `array[which]`, without making that copy. None takes all rows."""
+    """`pad_rows` of the concrete `array[which]`, dense or SciPy's, without making that copy.
+
+    None takes all rows.
+    """
     shape, dtype = (rows, *array.shape[1:]), np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     padded = raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
-    count = len(array if which is None else which)
+    count = array.shape[0] if which is None else len(which)
     stride = -(-_CACHED_ENTRIES // max(math.prod(shape[1:]), 1))
     with np.errstate(over="ignore"):  # Solvers report the overflow.
         for start in range(0, count, stride):
             part = slice(start, min(start + stride, count))
             values = array[part] if which is None else array[which[part]]
+            values = values.toarray() if hasattr(values, "toarray") else values
             padded[part] = values if origin is None else values - origin
     padded[count:] = 0
     return padded

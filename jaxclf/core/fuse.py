@@ -1,6 +1,7 @@
 """Compiling a loop of tiny operations into one piece of machine code."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -9,21 +10,36 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_inside = threading.local()
+
 
 def fused(function: Function) -> Function:
     """Have XLA's CPU back end emit `function`, loops included, as a single one-thread kernel.
 
-    XLA otherwise dispatches each operation of a loop body by itself, which costs several times
-    the arithmetic of an SMO step. It does the same unasked for loops over less than a kilobyte.
-    The function must not sort, scatter or multiply large matrices, and is not differentiated.
+    XLA otherwise compiles and dispatches each operation by itself, which costs 10 ms once and
+    several times the arithmetic of an SMO step ever after. It does the same unasked for loops over
+    less than a kilobyte. The function must not sort, scatter, multiply large matrices or reduce a
+    long vector except by a variadic `lax.reduce`, and is not differentiated.
     """
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        # XLA aborts on such a kernel if a parameter is unused. The barrier keeps constants from
-        # being folded into it, and the closure passes only the arrays that it reads.
+        if jax.default_backend() != "cpu" or getattr(_inside, "kernel", False):
+            return function(*arguments)
+        # XLA aborts on such a kernel if a parameter is unused. So constants must not be folded
+        # into it, and it also returns an entry of each argument, which a barrier keeps alive.
         opaque = jax.lax.optimization_barrier(arguments)
-        result = jax.jit(lambda: function(*opaque))()
-        return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+
+        def kernel() -> Any:
+            leaves = [leaf for leaf in jax.tree.leaves(opaque) if leaf.size]
+            return function(*opaque), [leaf[(0,) * leaf.ndim] for leaf in leaves]
+
+        _inside.kernel = True
+        try:
+            results = jax.jit(kernel)()
+        finally:
+            _inside.kernel = False
+        results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+        return jax.lax.optimization_barrier(results)[0]
 
     return cast(Function, call)

@@ -1,12 +1,8 @@
 """Running a solver: in one `while_loop` when traced, in interruptible chunks when concrete."""
 
 import functools
-import os
-import sys
-import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -14,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import is_staged
+from jaxclf.core.checkpoints import Checkpointer
 from jaxclf.core.info import Status
+from jaxclf.core.threads import report, stop_if_cancelled
 
 Problem = TypeVar("Problem")
 State = TypeVar("State")
 
 _CHUNK_SECONDS = 0.25
-_worker = threading.local()
 
 
 def solve(
@@ -39,53 +36,22 @@ def solve(
         return _solve_traced(init, step, problem)
     problem = jax.tree.map(_to_device, problem)
     state: Any = _start(init, problem)
+    if checkpointer := Checkpointer.of(step, problem):
+        state = checkpointer.restore(state)
     steps = 1
     while True:
         started = time.perf_counter()
         state = _advance(step, problem, state, np.int32(steps))
         running = int(state.status) == Status.RUNNING
         if progress:
-            _report(f"step {int(state.steps):,}, residual {float(state.residual):.2e}", not running)
+            report(f"step {int(state.steps):,}, residual {float(state.residual):.2e}", not running)
+        if checkpointer:
+            checkpointer.offer(state, final=not running)
         if not running:
             return state
-        if getattr(_worker, "cancelled", None) and _worker.cancelled.is_set():
-            raise CancelledError
+        stop_if_cancelled()
         affordable = steps * _CHUNK_SECONDS / (time.perf_counter() - started)
         steps = int(np.clip(affordable, 1, min(4 * steps, 2**24)))
-
-
-def worker_count() -> int:
-    """How many independent fits to run side by side."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 16)
-
-
-def in_parallel(
-    function: Callable[[Any], Any], items: Sequence[Any], *, progress: bool = False
-) -> list[Any]:
-    """`function` of each item, on threads: a solver's inner loop keeps only one core busy."""
-    cancelled, wide = threading.Event(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
-
-    def work(item: Any) -> Any:
-        _worker.cancelled = cancelled
-        with jax.enable_x64(wide):
-            return function(item)
-
-    results = []
-    with ThreadPoolExecutor(worker_count()) as pool:
-        try:
-            for result in pool.map(work, items):
-                results.append(result)
-                if progress:
-                    _report(f"{len(results)} of {len(items)} fits", len(results) == len(items))
-        finally:
-            cancelled.set()
-            pool.shutdown(cancel_futures=True)
-    return results
-
-
-def _report(line: str, last: bool) -> None:
-    print(f"\r{line}", end="\n" if last else "", file=sys.stderr, flush=True)
 
 
 def _to_device(leaf: Any) -> Any:

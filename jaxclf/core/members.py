@@ -15,6 +15,8 @@ Fit: TypeAlias = Callable[..., tuple[Any, Info]]
 #: `(data, members, **options) -> (model, info)`. The model's scores have a column per member and
 #: the info an entry per member; the ensemble calls `conclude`.
 MEMBER_FITS: dict[Fit, Fit] = {}
+#: The fits whose members run by `in_parallel`, so that a mesh spreads members and not rows.
+SPREAD_FITS: set[Fit] = set()
 
 
 class Members(NamedTuple):

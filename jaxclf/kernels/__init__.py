@@ -1,6 +1,7 @@
 """Kernels as pytrees, with an algebra: `k1 + k2`, `k1 * k2` and `c * k`."""
 
 from jaxclf.kernels.base import Kernel, Product, Scaled, Sum
+from jaxclf.kernels.features import FeatureMap, fourier_features, nystrom_features
 from jaxclf.kernels.products import gram, is_mercer, kernel_matmul
 from jaxclf.kernels.scale import scale_gamma
 from jaxclf.kernels.standard import (
@@ -15,6 +16,7 @@ from jaxclf.kernels.standard import (
 
 __all__ = [
     "RBF",
+    "FeatureMap",
     "Kernel",
     "Laplacian",
     "Linear",
@@ -24,9 +26,11 @@ __all__ = [
     "Scaled",
     "Sigmoid",
     "Sum",
+    "fourier_features",
     "from_function",
     "gram",
     "is_mercer",
     "kernel_matmul",
+    "nystrom_features",
     "scale_gamma",
 ]

@@ -31,7 +31,7 @@ class Kernel:
 
     def rounding(self, X: Array) -> Array:
         """(n,) r such that K(xᵢ, xⱼ) is computed with a relative error of about (rᵢ + rⱼ)·ε."""
-        return jnp.ones(len(X))
+        return jnp.full(len(X), 2)
 
     def check(self, width: int) -> Any:
         """`require` parameters that are valid for rows of `width` features."""

@@ -60,7 +60,7 @@ class Polynomial(_WithGamma):
         return (_inner(X, Z, self.gamma) + jnp.asarray(self.coef0, X.dtype)) ** self.degree
 
     def rounding(self, X: Array) -> Array:
-        return jnp.full(len(X), max(self.degree, 1))
+        return jnp.full(len(X), self.degree + 1)
 
 
 @pytree

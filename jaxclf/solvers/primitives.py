@@ -37,10 +37,12 @@ def largest_first(values: Array, count: int) -> Array:
 
 
 def totals(*arrays: Array) -> tuple[Array, ...]:
-    """The sum of each of several vectors, in one pass; booleans are counted."""
+    """The sum along the last axis of each of several arrays, in one pass; booleans are counted."""
     arrays = tuple(a.astype(jnp.int32) if a.dtype == bool else a for a in arrays)
     zeros = tuple(np.zeros((), a.dtype) for a in arrays)
-    return jax.lax.reduce(arrays, zeros, lambda a, b: tuple(map(jax.lax.add, a, b)), [0])
+    return jax.lax.reduce(
+        arrays, zeros, lambda a, b: tuple(map(jax.lax.add, a, b)), [arrays[0].ndim - 1]
+    )
 
 
 def maxima(*arrays: Array) -> tuple[Array, ...]:

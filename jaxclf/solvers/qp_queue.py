@@ -5,12 +5,13 @@ memory. Each step is still short, so a queue can be interrupted like any solver.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
+from jaxclf.core.fuse import fused
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree
 from jaxclf.solvers import qp
@@ -85,14 +86,27 @@ def step(queue: Queue, state: State) -> State:
             state.solved,
             current.status,
         )
-    problem, old = queue[state.solved], state.current
-    new = replace(qp.init(problem), cache=old.cache.cleared())
-    finished = old.status != Status.RUNNING.value
-    current = qp.step(
-        problem, jax.tree.map(lambda a, b: a if a is b else jnp.where(finished, a, b), new, old)
+    problem, cache = queue[state.solved], state.current.cache
+    old = _or_restart(problem, _without_rows(state.current))
+    current = qp.step(problem, replace(old, cache=replace(old.cache, values=cache.values)))
+    return State(current, *_record(state.outcomes, Outcome.of(current), state.solved, queue.count))
+
+
+def _without_rows(state: qp.State) -> qp.State:
+    return replace(state, cache=replace(state.cache, values=None))
+
+
+@fused
+def _or_restart(problem: qp.QP, state: qp.State) -> qp.State:
+    """`state` while it runs, and then the first state of `problem`."""
+    finished = state.status != Status.RUNNING.value
+    return jax.tree.map(
+        lambda *both: jnp.where(finished, *both), _without_rows(qp.init(problem)), state
     )
-    outcomes = jax.tree.map(
-        lambda a, b: overwrite(a, state.solved, b[None]), state.outcomes, Outcome.of(current)
-    )
-    solved = state.solved + (current.status != Status.RUNNING.value)
-    return State(current, outcomes, solved, first_status((solved == queue.count, Status.CONVERGED)))
+
+
+@fused
+def _record(outcomes: Outcome, latest: Outcome, solved: Array, count: Array) -> tuple[Any, ...]:
+    outcomes = jax.tree.map(lambda each, one: overwrite(each, solved, one[None]), outcomes, latest)
+    solved += latest.status != Status.RUNNING.value
+    return outcomes, solved, first_status((solved == count, Status.CONVERGED))

@@ -1,9 +1,12 @@
 """A first-in, first-out cache of kernel rows."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, matmul
+from jaxclf.core.fuse import fused
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
 from jaxclf.solvers.primitives import (
@@ -56,19 +59,15 @@ class RowCache:
 
         Spare room in a batch goes to the rows that are highest in (n,) `wanted`, within [-4, 1].
         """
-        cached = take(self.owner, self.slot) == jnp.arange(len(points))
-        hit = take(cached, rows)
-        known, unknown = jnp.where(hit, weights, 0), jnp.where(hit, 0, weights)
-        hits, misses = totals(known != 0, unknown != 0)
-        order = largest_first(known != 0, len(rows)).reshape(-1, _READ)
-        owed = put(jnp.zeros_like(total), rows, unknown)
+        change = put(jnp.zeros_like(total), rows, weights)
+        known, slots, used, reads, batches, owed, priority = replace(self, values=None)._plan(
+            rows, change, wanted
+        )
+        order = largest_first(used, len(rows)).reshape(-1, _READ)
 
         def read(index: Array, total: Array) -> Array:
-            scales, slots = (
-                take(known, at(order, index)),
-                take(self.slot, take(rows, at(order, index))),
-            )
-            return total - sum(scales[k] * at(self.values, slots[k]) for k in range(_READ))
+            scales, places = take(known, at(order, index)), take(slots, at(order, index))
+            return total - sum(scales[k] * at(self.values, places[k]) for k in range(_READ))
 
         def fill(_: Array, state: tuple[Array, RowCache, Array]) -> tuple[Array, RowCache, Array]:
             total, cache, priority = state
@@ -77,12 +76,19 @@ class RowCache:
             total -= matmul(take(owed, new), values)
             return total, cache._with(new, values), put(priority, new, -jnp.inf)
 
-        total = jax.lax.fori_loop(0, chunks_in(hits, _READ), read, total)
-        # In a mixed order the terms cancel as they come, which keeps the partial sums small.
-        priority = jnp.where(owed != 0, 2 + scramble(len(points)), wanted - 10 * cached)
-        batches = chunks_in(misses, self.batch)
+        total = jax.lax.fori_loop(0, reads, read, total)
         total, cache, _ = jax.lax.fori_loop(0, batches, fill, (total, self, priority))
         return total, cache, batches
+
+    @fused
+    def _plan(self, rows: Array, change: Array, wanted: Array) -> tuple[Array, ...]:
+        cached = take(self.owner, self.slot) == jnp.arange(len(change))
+        known, owed = jnp.where(cached, change, 0), jnp.where(cached, 0, change)
+        hits, misses = totals(known != 0, owed != 0)
+        # In a mixed order the terms cancel as they come, which keeps the partial sums small.
+        priority = jnp.where(owed != 0, 2 + scramble(len(change)), wanted - 10 * cached)
+        known, counts = take(known, rows), (chunks_in(hits, _READ), chunks_in(misses, self.batch))
+        return known, take(self.slot, rows), jnp.float32(known != 0), *counts, owed, priority
 
     def _with(self, rows: Array, values: Array) -> "RowCache":
         end = self.head + self.batch

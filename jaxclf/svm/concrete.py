@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxclf.core.arrays import as_leaf, bucket, gather_rows, precision, round_up, working_dtype
 from jaxclf.core.info import Info, Status
-from jaxclf.core.loop import in_parallel, solve, worker_count
+from jaxclf.core.loop import solve
 from jaxclf.core.members import stack_rows
+from jaxclf.core.threads import in_parallel, worker_count
 from jaxclf.solvers import qp, qp_queue
 from jaxclf.solvers.box import Box
 from jaxclf.svm.duplicates import Duplicates
@@ -35,7 +36,7 @@ class _Solution(NamedTuple):
 
 def fit(job: Job, progress: bool) -> tuple[KernelModel, Info]:
     data, points, origin = job.data, job.points(), job.origin()
-    y = np.zeros(len(points)) if data.y is None else data.y
+    y = np.zeros(points.shape[0]) if data.y is None else data.y
     duplicates = Duplicates.among(points, y, data.weight)
     merged = job._replace(data=replace(data, y=y, weight=duplicates.weight))
     rows = [each[duplicates.weight[each] > 0] for each in job.rows()]
@@ -84,7 +85,7 @@ def _solve_members(
     count = min(round_up(1 + len(members) * size // _VARIABLES_PER_QUEUE, workers), len(members))
     queues = [members[first::count] for first in range(count)]
     same_rows = job.members is None or job.members.negative is None
-    which, total = (rows[members[0]], size) if same_rows else (None, bucket(len(points)))
+    which, total = (rows[members[0]], size) if same_rows else (None, bucket(points.shape[0]))
     shared = qp.QP(
         job.solver_kernel(dtype),
         jax.device_put(gather_rows(points, which, total, dtype, origin)),
@@ -104,7 +105,7 @@ def _solve_members(
             start = np.zeros(own.shape)
             if starts is not None:
                 start += [
-                    np.bincount(*starts[m], len(points))[own[k]] for k, m in enumerate(padded)
+                    np.bincount(*starts[m], points.shape[0])[own[k]] for k, m in enumerate(padded)
                 ]
             start = cast(box, np.float64).feasible(start).astype(dtype)
         problem = qp_queue.Queue(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxclf.core.arrays import Array
+from jaxclf.core.sparse import is_sparse
 
 
 class Duplicates(NamedTuple):
@@ -19,20 +20,20 @@ class Duplicates(NamedTuple):
     leader: np.ndarray
 
     @classmethod
-    def among(cls, X: np.ndarray, y: np.ndarray, weight: np.ndarray) -> "Duplicates":
-        rows = np.arange(len(X))
+    def among(cls, X: Array, y: np.ndarray, weight: np.ndarray) -> "Duplicates":
+        rows = np.arange(X.shape[0])
         direction = np.cos(np.arange(X.shape[1], dtype=X.dtype) ** 2 + 1)
         with np.errstate(all="ignore"):
-            # Not `X @ direction`, whose rounding depends on where a row stands.
-            fingerprint = np.vecdot(X, direction) + np.pi * y.astype(np.float64)
+            # A dense `X @ direction` rounds a row differently according to where it stands.
+            projection = X @ direction if is_sparse(X) else np.vecdot(X, direction)
+            fingerprint = projection + np.pi * y.astype(np.float64)
         _, first, group = np.unique(fingerprint, return_index=True, return_inverse=True)
         leader = first[group]
         followers = np.flatnonzero(leader != rows)
-        differs = (X[followers] != X[leader[followers]]).any(1) | (
-            y[followers] != y[leader[followers]]
-        )
+        leaders = leader[followers]
+        differs = ((X[followers] != X[leaders]).sum(1) > 0) | (y[followers] != y[leaders])
         leader[followers[differs]] = followers[differs]
-        return cls(np.bincount(leader, weight, len(X)), leader)
+        return cls(np.bincount(leader, weight, len(rows)), leader)
 
     def spread(self, leaders: Array, fullness: Array, weight: Array) -> tuple[Array, Array, Array]:
         """Share out coefficients that reach `fullness` of their bound, filling row after row.

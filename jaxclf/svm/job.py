@@ -8,11 +8,13 @@ import numpy as np
 from jaxclf.core.arrays import Array, as_leaf, is_traced, namespace, on_host, pad_rows
 from jaxclf.core.data import Data
 from jaxclf.core.members import Members
-from jaxclf.core.sparse import dense
+from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.standard import Linear, Lookup, Precomputed
 from jaxclf.solvers.box import Box
 from jaxclf.svm.model import KernelModel
+
+_MOST_DENSE_ENTRIES = 2**31
 
 
 class Formulation:
@@ -58,10 +60,15 @@ class Job(NamedTuple):
         return jax.lax.stop_gradient(centre) if is_traced(centre) else centre
 
     def points(self) -> Array:
-        """The rows as the kernel of `solver_kernel` takes them."""
+        """The rows as the kernel of `solver_kernel` takes them, once they are dense."""
         if isinstance(self.kernel, Precomputed):
             return np.arange(self.data.X.shape[0], dtype=np.float32)[:, None]
-        return dense(self.data.X)
+        if is_sparse(self.data.X) and np.prod(self.data.X.shape) > _MOST_DENSE_ENTRIES:
+            raise ValueError(
+                f"A kernel SVM makes X dense, and its shape {self.data.X.shape} is past the limit "
+                f"of {_MOST_DENSE_ENTRIES:,} entries. jc.svm.fit_linear keeps it sparse."
+            )
+        return self.data.X
 
     def solver_kernel(self, dtype: Any) -> Kernel:
         if isinstance(self.kernel, Precomputed):

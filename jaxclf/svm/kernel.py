@@ -7,7 +7,8 @@ import numpy as np
 from jaxclf.core.arrays import Array, namespace, on_host, precision
 from jaxclf.core.data import Data, labelled, positive
 from jaxclf.core.info import Info, conclude
-from jaxclf.core.members import MEMBER_FITS, Members
+from jaxclf.core.members import MEMBER_FITS, SPREAD_FITS, Members
+from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel
 from jaxclf.solvers.box import Box
@@ -17,6 +18,7 @@ from jaxclf.svm.model import KernelModel
 from jaxclf.svm.primal import fit_primal
 
 
+@accepts_mesh
 def fit(
     X: Any,
     y: Any,
@@ -89,3 +91,4 @@ def _fit_members(
 
 
 MEMBER_FITS[fit] = _fit_members
+SPREAD_FITS.add(fit)

@@ -1,12 +1,14 @@
 """Models that score a row by its kernel values against support vectors."""
 
+import functools
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, matmul, namespace
+from jaxclf.core.arrays import Array, bucket, matmul, namespace
 from jaxclf.core.labels import Classes
 from jaxclf.core.members import Members
 from jaxclf.core.model import Model
@@ -91,6 +93,10 @@ class KernelModel(Model):
             raise ValueError("A model with a precomputed kernel does not hold what ‖w‖ needs.")
         return (self.columns() * self._expansion(self.vectors)).sum(0)
 
+    def without_idle_rows(self, numbers: Array) -> "KernelModel":
+        """A traced fit's model with only its support vectors; `numbers` renumbers the rows."""
+        return _keep_support(self, numbers, min(bucket(int(_count_support(self))), len(self.rows)))
+
     def _support_order(self) -> np.ndarray:
         used = np.flatnonzero(np.asarray(self.coef).reshape(len(self.rows), -1).any(1))
         return used[np.argsort(np.asarray(self.rows)[used])]
@@ -126,6 +132,19 @@ class PairwiseKernelModel(KernelModel):
         owner = xp.repeat(xp.asarray(self.owner), len(coef) // len(self.owner))[:, None]
         positive, negative = Members.pairs(coef.shape[1])
         return coef[:, negative] * (owner == positive) + coef[:, positive] * (owner == negative)
+
+
+@jax.jit
+def _count_support(model: KernelModel) -> Array:
+    return model.coef.reshape(len(model.rows), -1).any(1).sum()
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _keep_support(model: KernelModel, numbers: Array, size: int) -> KernelModel:
+    used = model.coef.reshape(len(model.rows), -1).any(1)
+    kept = jnp.argsort(~used)[:size]
+    rows = jnp.where(used[kept], numbers[kept], -1)
+    return replace(model, vectors=model.vectors[kept], coef=model.coef[kept], rows=rows)
 
 
 def _product(A: Any, B: Any) -> Array:

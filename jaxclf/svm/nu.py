@@ -5,7 +5,8 @@ from typing import Any
 from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.data import Data, labelled, positive, require
 from jaxclf.core.info import Info, conclude
-from jaxclf.core.members import MEMBER_FITS, Members
+from jaxclf.core.members import MEMBER_FITS, SPREAD_FITS, Members
+from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel
 from jaxclf.solvers.box import Box
@@ -14,6 +15,7 @@ from jaxclf.svm.job import Formulation
 from jaxclf.svm.model import KernelModel
 
 
+@accepts_mesh
 def fit_nu(
     X: Any,
     y: Any,
@@ -73,3 +75,4 @@ def _fit_members(
 
 
 MEMBER_FITS[fit_nu] = _fit_members
+SPREAD_FITS.add(fit_nu)

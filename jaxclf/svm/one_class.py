@@ -9,6 +9,7 @@ from jaxclf.core.arrays import Array
 from jaxclf.core.data import positive, require, unlabelled
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.labels import Classes
+from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel
 from jaxclf.solvers.box import Box
@@ -17,6 +18,7 @@ from jaxclf.svm.job import Formulation
 from jaxclf.svm.model import KernelModel
 
 
+@accepts_mesh
 def fit_one_class(
     X: Any,
     y: Any = None,

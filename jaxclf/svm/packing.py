@@ -17,7 +17,7 @@ def pack(
     """The model whose non-zero coefficients are `entries`: arrays of row, member and value."""
     row, column, value = entries
     data, columns = job.data, len(bias)
-    support = np.flatnonzero(np.bincount(row, minlength=len(points)))
+    support = np.flatnonzero(np.bincount(row, minlength=points.shape[0]))
     # In a mixed order the terms of a score cancel as they come, which keeps partial sums small.
     support = np.random.default_rng(0).permutation(support)
     extra: dict[str, Any] = {}
@@ -28,7 +28,7 @@ def pack(
         column = (job.members.positive + job.members.negative)[column] - data.y[row]
         rows, extra["owner"] = _tiles_by_class(support, data.y[support], columns)
 
-    place = np.zeros(len(points) + 1, int)
+    place = np.zeros(points.shape[0] + 1, int)
     place[rows] = np.arange(len(rows))
     coef = np.zeros((len(rows), columns), bias.dtype)
     with np.errstate(over="ignore"):

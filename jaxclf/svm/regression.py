@@ -8,6 +8,7 @@ import jax
 from jaxclf.core.arrays import Array, is_traced, on_host
 from jaxclf.core.data import positive, with_targets
 from jaxclf.core.info import Info, conclude
+from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel
 from jaxclf.solvers.box import Box
@@ -16,6 +17,7 @@ from jaxclf.svm.job import Formulation
 from jaxclf.svm.model import KernelModel
 
 
+@accepts_mesh
 def fit_regression(
     X: Any,
     y: Any,

@@ -10,30 +10,33 @@ from jaxclf.core.arrays import Array, bucket, pad_rows, working_dtype
 from jaxclf.core.info import Info
 from jaxclf.core.loop import solve
 from jaxclf.core.members import stack_rows
+from jaxclf.core.mesh import row_shards
+from jaxclf.core.sparse import dense
 from jaxclf.solvers import qp
 from jaxclf.solvers.qp_derivative import with_derivatives
 from jaxclf.solvers.qp_queue import Outcome
+from jaxclf.solvers.qp_sharded import solve_sharded
 from jaxclf.svm.job import Job, cast
 from jaxclf.svm.model import KernelModel
 
 
 def fit(job: Job) -> tuple[KernelModel, Info]:
-    """Every training row stays in the model, with a zero coefficient unless it is a support vector."""
+    """Every training row stays in the model, most with a coefficient of zero."""
     data, dtype, origin = job.data, working_dtype(job.data.X), job.origin()
-    n = data.X.shape[0]
-    points = jnp.asarray(pad_rows(job.points(), n, dtype, origin))
-    kernel = job.solver_kernel(dtype)
-    needed = job.rows()
-    size = bucket(max(map(len, needed)))
-    rows, real = stack_rows(needed, size)
-    sizes = qp.Sizes.of(size, points.shape[1], job.cache_entries(dtype))
+    n, devices = data.X.shape[0], row_shards()
+    points = jnp.asarray(pad_rows(dense(job.points()), n, dtype, origin))
+    kernel, needed = job.solver_kernel(dtype), job.rows()
+    size = n if devices else bucket(max(map(len, needed)))
+    sizes = qp.Sizes.of(size, points.shape[1], job.cache_entries(dtype), devices or 1)
     y = jnp.zeros(n, dtype) if data.y is None else jnp.asarray(data.y)
     weight, tol = jnp.asarray(data.weight, dtype), jnp.asarray(job.tol, dtype)
-    warm = job.warm_start(len(rows))
-    starts = None if warm is None else jnp.zeros((n, len(rows)), dtype).at[warm[0]].add(warm[1]).T
+    warm = job.warm_start(len(needed))
+    starts = None if warm is None else jnp.zeros((n, len(needed)), dtype).at[warm[0]].add(warm[1]).T
 
     def fit_member(each: tuple[Array, ...]) -> tuple[Array, Array, Info]:
-        member, rows, real, start = each
+        member, own, start = each
+        # Sharded rows are already padded, and must stay where they are.
+        rows, real = (slice(None), 1) if own is None else own
         box = job.box(member, y[rows], weight[rows] * real, dtype)
         if start is not None or box.sums is not None:
             start = box.feasible(jnp.zeros(size, dtype) if start is None else start[rows])
@@ -43,8 +46,8 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
         coef = jnp.zeros(n, dtype).at[rows].add(beta * real / scale)
         return coef, bias, replace(info, objective=info.objective / scale**2)
 
-    each = (np.arange(len(rows)), rows, real, starts)
-    if len(rows) == 1:
+    each = (np.arange(len(needed)), None if devices else stack_rows(needed, size), starts)
+    if len(needed) == 1:
         results = jax.tree.map(lambda a: a[None], fit_member(jax.tree.map(lambda a: a[0], each)))
     else:
         results = jax.lax.map(fit_member, each)
@@ -64,7 +67,8 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
 
 @jax.jit
 def _solve(problem: qp.QP) -> tuple[Array, Array, Info]:
-    beta, residuals, status, steps, gap = _solve_lane(jax.lax.stop_gradient(problem))
+    solve_one = solve_sharded if row_shards() else _solve_lane
+    beta, residuals, status, steps, gap = solve_one(jax.lax.stop_gradient(problem))
     beta, biases, objective = with_derivatives(
         problem.kernel, problem.points, problem.box, beta, residuals
     )

@@ -1,0 +1,127 @@
+"""`mesh=`: a fit's rows sharded over devices and hosts, through the same traced solver."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from jaxclf.core.arrays import Array, as_leaf, bucket, is_staged, pad_rows
+from jaxclf.core.data import Data, labelled, unlabelled, with_targets
+from jaxclf.core.info import Info, conclude
+from jaxclf.core.labels import Classes
+from jaxclf.core.members import Fit
+from jaxclf.core.model import Model
+from jaxclf.core.sparse import is_sparse
+from jaxclf.core.staged import run_staged, safe_dtype
+
+#: The one axis of the mesh that is current while a sharded fit is traced.
+ROWS = "jaxclf_rows"
+
+
+def row_shards() -> int:
+    """Over how many devices the fit that is being traced has its rows; 0 without a mesh."""
+    return jax.sharding.get_abstract_mesh().shape.get(ROWS, 0)
+
+
+def shard_rows(tree: Any) -> Any:
+    """Have work on these arrays divided by rows, if the fit that is being traced has a mesh."""
+    return jax.lax.with_sharding_constraint(tree, PartitionSpec(ROWS)) if row_shards() else tree
+
+
+def accepts_mesh(fit: Fit) -> Fit:
+    """Give a traceable fit the keyword `mesh`. With several hosts, each passes its own rows."""
+
+    @functools.wraps(fit)
+    def with_mesh(*arguments: Any, mesh: Mesh | None = None, **options: Any) -> tuple[Any, Info]:
+        if mesh is None:
+            return fit(*arguments, **options)
+        return fit_sharded(fit, mesh, *arguments, **options)
+
+    signature = inspect.signature(fit)
+    keyword = inspect.Parameter("mesh", inspect.Parameter.KEYWORD_ONLY, default=None)
+    parameters = sorted([*signature.parameters.values(), keyword], key=lambda each: each.kind)
+    with_mesh.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return with_mesh
+
+
+def fit_sharded(
+    fit: Fit, mesh: Mesh, X: Any, y: Any = None, *, sample_weight: Any = None, **options: Any
+) -> tuple[Any, Info]:
+    """`fit` under `jit` on all hosts' rows. Every host gets the whole model."""
+    if is_staged(X, y, sample_weight, options) or is_sparse(X):
+        raise ValueError("mesh= needs concrete, dense rows, outside jit, vmap and grad.")
+    mesh = Mesh(mesh.devices.ravel(), (ROWS,), axis_types=(AxisType.Auto,))
+    data = _checked(fit, mesh, X, y, sample_weight, options)
+    n, local = len(data.X), len(mesh.local_devices)
+    hosts = _from_all_hosts(
+        mesh, (n, -(-n // local), safe_dtype(data) == np.float64, data.X.shape[1])
+    )
+    if len(set(hosts[:, 3])) > 1:
+        raise ValueError(f"X has different numbers of features on the hosts: {hosts[:, 3]}.")
+    rows = local * bucket(hosts[:, 1].max())
+
+    def distribute(array: np.ndarray, dtype: Any) -> Array:
+        padded = pad_rows(array, rows, dtype if array.dtype.kind == "f" else None)
+        return jax.make_array_from_process_local_data(
+            NamedSharding(mesh, PartitionSpec(ROWS)), padded
+        )
+
+    def arrays(dtype: Any) -> Any:
+        return jax.tree.map(lambda array: distribute(array, dtype), (data.X, data.y, data.weight))
+
+    first = hosts[: jax.process_index(), 0].sum()
+    numbers = distribute(np.arange(first, first + n, dtype=np.int32), None)
+    with jax.set_mesh(mesh):
+        dtype = np.float64 if hosts[:, 2].any() else np.float32
+        result = run_staged(_weighted, fit, arrays, dtype, options)
+        with jax.enable_x64(True):
+            model, info = jax.tree.map(
+                lambda node: node.without_idle_rows(numbers) if _keeps_rows(node) else node,
+                result,
+                is_leaf=_keeps_rows,
+            )
+            whole = jax.jit(_same, out_shardings=PartitionSpec())((model, info))
+    model, info = jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), whole)
+    model = jax.tree.map(as_leaf, model)
+    return _relabelled(model, data.classes), conclude(info)
+
+
+def _checked(fit: Fit, mesh: Mesh, X: Any, y: Any, weight: Any, options: dict[str, Any]) -> Data:
+    """This host's rows. For a classifier, `options["classes"]` becomes the codes of all hosts' labels."""
+    regression = options.get("head") in ("regression", "multilabel")
+    if regression or "classes" not in inspect.signature(fit).parameters:
+        return unlabelled(X, weight) if y is None else with_targets(X, y, weight)
+    classes = options.get("classes")
+    if classes is None and mesh.is_multi_process:
+        raise ValueError("A host may not hold every label: with several hosts, pass classes=.")
+    data = labelled(X, y, weight, classes)
+    options["classes"] = tuple(range(len(data.classes or ())))
+    return data
+
+
+def _relabelled(model: Model, classes: Classes | None) -> Model:
+    return model if classes is None else replace(model, classes=classes)  # type: ignore[type-var]
+
+
+def _from_all_hosts(mesh: Mesh, numbers: tuple[Any, ...]) -> np.ndarray:
+    from jax.experimental.multihost_utils import process_allgather
+
+    own = np.array(numbers, np.int32)
+    return np.asarray(process_allgather(own)) if mesh.is_multi_process else own[None]
+
+
+def _weighted(fit: Callable[..., Any], X: Array, y: Array, weight: Array, **options: Any) -> Any:
+    return fit(X, y, sample_weight=weight, **options)
+
+
+def _keeps_rows(node: Any) -> bool:
+    return hasattr(node, "without_idle_rows")
+
+
+def _same(tree: Any) -> Any:
+    return tree

@@ -1,0 +1,72 @@
+"""Independent fits side by side, on the CPU's cores or on a mesh's devices."""
+
+import contextlib
+import contextvars
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any
+
+import jax
+
+_devices: contextvars.ContextVar[Sequence[Any]] = contextvars.ContextVar("devices", default=())
+_worker = threading.local()
+
+
+@contextlib.contextmanager
+def spread_over(mesh: jax.sharding.Mesh | None) -> Iterator[None]:
+    """Within this block, `in_parallel` gives a thread to each of this process's devices in `mesh`."""
+    token = _devices.set(_devices.get() if mesh is None else mesh.local_devices)
+    try:
+        yield
+    finally:
+        _devices.reset(token)
+
+
+def worker_count() -> int:
+    """How many independent fits to run side by side."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return len(_devices.get()) or min(cores or 1, 16)
+
+
+def in_parallel(
+    function: Callable[[Any], Any], items: Sequence[Any], *, progress: bool = False
+) -> list[Any]:
+    """`function` of each item, on threads: a solver's inner loop keeps only one core busy."""
+    cancelled, wide = threading.Event(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    devices = itertools.cycle(_devices.get() or [jax.config.jax_default_device])  # type: ignore[attr-defined]
+    context = contextvars.copy_context()
+    context.run(_devices.set, ())  # A fit within a worker stays on that worker's device.
+
+    def prepare() -> None:
+        _worker.cancelled, _worker.device = cancelled, next(devices)
+
+    def work(item: Any) -> Any:
+        with jax.enable_x64(wide), jax.default_device(_worker.device):
+            return context.copy().run(function, item)
+
+    results = []
+    with ThreadPoolExecutor(worker_count(), initializer=prepare) as pool:
+        try:
+            for result in pool.map(work, items):
+                results.append(result)
+                if progress:
+                    report(f"{len(results)} of {len(items)} fits", len(results) == len(items))
+        finally:
+            cancelled.set()
+            pool.shutdown(cancel_futures=True)
+    return results
+
+
+def stop_if_cancelled() -> None:
+    """End a worker whose caller was interrupted, or has failed."""
+    if hasattr(_worker, "cancelled") and _worker.cancelled.is_set():
+        raise CancelledError
+
+
+def report(line: str, last: bool) -> None:
+    """Overwrite the line of progress on standard error."""
+    print(f"\r{line}", end="\n" if last else "", file=sys.stderr, flush=True)
