@@ -1,5 +1,6 @@
 """The `jaxclf` command."""
 
+import gc
 import importlib.util
 import sys
 
@@ -14,4 +15,6 @@ def main() -> None:
     from jaxclf.cli.cache import keep_compiled_code
 
     keep_compiled_code()
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # Python would spend a third of a second collecting garbage on its way out.
+    sys.exit(status)

@@ -36,7 +36,8 @@ Cost = Annotated[
     float | None, _option(_MODEL, "The cost of errors. Default: 1.", "-C", "-c", "--C")
 ]
 Gamma = Annotated[
-    float | None, _option(_MODEL, "The kernel's γ. Default: from the variance.", "-g", "--gamma")
+    float | None,
+    _option(_MODEL, "The kernel's gamma. Default: from the variance.", "-g", "--gamma"),
 ]
 Kernel = Literal["rbf", "linear", "poly", "sigmoid", "laplacian"]
 
@@ -47,7 +48,7 @@ def train(
     output: Annotated[Path, typer.Option("-o", "--output", help="The model file to write.")],
     libsvm: Annotated[bool, typer.Option("--libsvm", help="Write LIBSVM's model format.")] = False,
     model: Annotated[str, _option(_MODEL, f"{', '.join(RECIPES)}.", "-m", "--model")] = "svm",
-    search: Annotated[bool, _option(_MODEL, "Cross-validate C and γ.", "--search")] = False,
+    search: Annotated[bool, _option(_MODEL, "Cross-validate C and gamma.", "--search")] = False,
     C: Cost = None,
     gamma: Gamma = None,
     kernel: Annotated[Kernel | None, _option(_MODEL, "Default: rbf.")] = None,

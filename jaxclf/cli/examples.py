@@ -40,7 +40,7 @@ def labelled_rows(data: Any, selection: Selection, task: Task) -> tuple[Any, Any
     else:
         from jaxclf.io.columns import report_look_alikes, targets
 
-        column = selection.column(data, task)
+        column = str(selection.column(data, task))
         hint = "" if selection.target else ", the last column (--target chooses another)"
         say(f"Target: {column}{hint}.")
         y, present = targets(data, column, task == "regression")

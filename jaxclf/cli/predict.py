@@ -21,7 +21,7 @@ def predict_file(model_path: Path, path: Path, dialect: dict[str, Any]) -> None:
     data = model.read(path, **dialect)
     predictions = model.predict_rows(data)
     truth, known = model.layout.targets(data, numeric=model.classes is None)
-    print("\n".join(inert(str(value)) for value in predictions))
+    print("\n".join(inert(str(value)) for value in predictions), flush=True)
     if known.any():
         _report(model, predictions[known], truth[known])
 
@@ -47,7 +47,10 @@ def _report(model: FileModel, predictions: np.ndarray, truth: np.ndarray) -> Non
         error = np.sqrt(np.mean((predictions - truth) ** 2))
         say(f"Root mean squared error: {error:.6g} ({len(truth)} rows)")
         return
-    if strangers := sorted(set(truth.tolist()) - set(model.classes)):
+    known = np.asarray(model.classes)
+    if truth.dtype.kind == "U":  # A CSV file's labels are text, and a one-class SVM's are not.
+        predictions, known = predictions.astype(str), known.astype(str)
+    if strangers := np.setdiff1d(truth, known).tolist():
         say(f"warning: The model does not know the label(s) {listing(map(repr, strangers))}.")
     right = int((predictions == truth).sum())
     say(f"Accuracy: {right / len(truth):.2%} ({right}/{len(truth)})")

@@ -71,13 +71,14 @@ def _kernel(X: Any, kernel: str = "rbf", **given: Any) -> Any:
         raise ValueError(f"--{min(extra)} does not apply to the {kernel} kernel.")
     if kernel != "linear" and "gamma" not in given:
         given["gamma"] = jc.kernels.scale_gamma(unlabelled(X))
-    return {
+    families: dict[str, Any] = {
         "linear": jc.kernels.Linear,
         "rbf": jc.kernels.RBF,
         "laplacian": jc.kernels.Laplacian,
         "sigmoid": jc.kernels.Sigmoid,
         "poly": functools.partial(jc.kernels.Polynomial, degree=3, coef0=0.0),
-    }[kernel](**given)
+    }
+    return families[kernel](**given)
 
 
 def _by_pairs(fit: Fit, classes: int) -> Fit:

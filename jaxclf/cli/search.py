@@ -44,7 +44,7 @@ def best_arguments(
             y[rows],
             grid,
             folds=min(_FOLDS, len(rows)),
-            shuffle=jax.random.key(0),
+            fold_key=jax.random.key(0),
             refit=False,
             progress=sys.stderr.isatty(),
             **arguments,

@@ -8,8 +8,8 @@ from typing import Any
 from jaxclf.cli.examples import Selection, labelled_rows, learn_layout
 from jaxclf.cli.recipes import recipe_named
 from jaxclf.cli.terminal import say
+from jaxclf.core.files import check_writable
 from jaxclf.io.data_files import FileModel, read_data
-from jaxclf.io.files import check_writable
 from jaxclf.io.libsvm_data import Indices
 from jaxclf.io.libsvm_model import save_libsvm
 from jaxclf.io.saving import save

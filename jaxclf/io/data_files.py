@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxclf.core.arrays import Array
+from jaxclf.core.files import PathLike
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, predict
 from jaxclf.core.pytree import pytree
-from jaxclf.io.files import PathLike, listing, plain_suffix, read_text
+from jaxclf.io.files import listing, plain_suffix, read_text
 from jaxclf.io.libsvm_data import IndexedRows, Indices, parse_rows
 from jaxclf.kernels import RBF, Laplacian
 

@@ -1,28 +1,17 @@
-"""What the readers and writers share: reading text, and writing a file all at once."""
+"""What the readers share: reading text, size limits and short lists for messages."""
 
 import bz2
 import gzip
 import lzma
-import os
-import shutil
 import unicodedata
-import uuid
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-__all__ = [
-    "MOST_ENTRIES",
-    "PathLike",
-    "check_writable",
-    "listing",
-    "plain_suffix",
-    "read_text",
-    "write_atomically",
-]
+from jaxclf.core.files import PathLike
 
-PathLike: TypeAlias = str | os.PathLike[str]
+__all__ = ["MOST_ENTRIES", "listing", "plain_suffix", "read_text"]
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _MOST_CHARACTERS = 2**30
@@ -51,32 +40,6 @@ def read_text(path: PathLike, encoding: str = "utf-8") -> str:
     if len(text) > _MOST_CHARACTERS:
         raise ValueError(f"{path} holds more than the limit of {_MOST_CHARACTERS:,} characters.")
     return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
-
-
-def check_writable(path: PathLike) -> Path:
-    """The file that a write to `path` replaces, past any link."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
-        raise ValueError(f"Cannot write {path}: it must be a regular file in an existing folder.")
-    return target
-
-
-def write_atomically(path: PathLike, content: bytes) -> None:
-    """Replace the file with `content`, or else leave it as it was."""
-    target = check_writable(path)
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

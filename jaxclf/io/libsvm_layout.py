@@ -4,6 +4,7 @@ Vectors are grouped by class. In the pair (i, j) with i < j, class i is positive
 j; its vectors' coefficients are in column j - 1, and those of class j in column i.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -37,14 +38,16 @@ def pack(model: KernelModel, *, pairs: bool) -> Packed:
     """Lay out a classifier's `pairs`, or else the one score of a regression or a one-class SVM."""
     coef = np.asarray(model.coef, np.float64).reshape(len(model.rows), -1)
     b = np.asarray(model.b, np.float64).ravel()
-    if isinstance(model, PairwiseKernelModel):
-        classes = coef.shape[1]
-        owner = np.repeat(model.owner, len(coef) // len(model.owner))
-        coef = _squeeze(coef, owner)
+    if not pairs:
+        classes, owner = 1, np.zeros(len(coef), int)
     else:
-        classes, owner = 1 + pairs, (coef[:, 0] > 0) * int(pairs)
+        if isinstance(model, PairwiseKernelModel):
+            owner = np.repeat(model.owner, len(coef) // len(model.owner))
+        else:
+            owner, coef = _by_class(coef)
+        classes, coef = coef.shape[1], _squeeze(coef, owner)
     places = np.lexsort([np.asarray(model.rows), owner])
-    places = places[coef.any(1)[places]]
+    places = places[coef[places].any(axis=1)]
     sign = -1 if pairs else 1
     counts = np.bincount(owner[places], minlength=classes)
     return Packed(places, counts, sign * coef[places] + 0.0, -sign * b)
@@ -85,6 +88,17 @@ def unpack(
     owner = np.repeat(np.arange(len(counts), dtype=np.int32), sizes)
     columns[real] = -_spread(coef, owner[real])
     return PairwiseKernelModel(kernel, padded, columns, rho, *rest, owner[::_TILE])
+
+
+def _by_class(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From a column for each pair: each vector's class, and its (s, k) coefficients against all."""
+    classes = math.isqrt(2 * columns.shape[1]) + 1
+    first, second = np.triu_indices(classes, 1)
+    row, pair = np.nonzero(columns)
+    owner, coef = np.zeros(len(columns), int), np.zeros((len(columns), classes))
+    owner[row] = np.where(columns[row, pair] > 0, second[pair], first[pair])
+    coef[row, (first + second)[pair] - owner[row]] = columns[row, pair]
+    return owner, coef
 
 
 def _squeeze(coef: np.ndarray, owner: np.ndarray) -> np.ndarray:

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array
+from jaxclf.core.files import PathLike, write_atomically
 from jaxclf.core.labels import Classes
-from jaxclf.core.members import Members
 from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
 from jaxclf.io.data_files import FileModel
-from jaxclf.io.files import MOST_ENTRIES, PathLike, read_text, write_atomically
+from jaxclf.io.files import MOST_ENTRIES, read_text
 from jaxclf.io.libsvm_data import Indices, parse_rows
 from jaxclf.io.libsvm_layout import pack, reorder, unpack
 from jaxclf.kernels import RBF, Linear, Polynomial, Sigmoid
@@ -50,7 +50,7 @@ class LibsvmVotes(Model):
         for_second, count = self.members.scores(X), len(self.labels)
         if count == 2:
             return for_second[:, 0] if self.labels[0] < self.labels[1] else -for_second[:, 0]
-        second, first = Members.pairs(count)
+        first, second = np.triu_indices(count, 1)
         winners = jnp.where(for_second >= 0, second, first)
         votes = jnp.zeros((len(X), count)).at[jnp.arange(len(X))[:, None], winners].add(1)
         return (votes - np.arange(count) / (3 * count))[:, np.argsort(self.labels)]

@@ -15,9 +15,9 @@ import numpy as np
 
 import jaxclf
 from jaxclf.core.arrays import as_leaf, is_traced
+from jaxclf.core.files import PathLike, write_atomically
 from jaxclf.core.labels import Classes
 from jaxclf.core.pytree import PYTREES
-from jaxclf.io.files import PathLike, write_atomically
 
 __all__ = ["load", "save"]
 
@@ -163,7 +163,7 @@ def _build(name: str, values: dict[str, Any]) -> Any:
         raise ValueError(f"The file's {name} has fields that only a newer version knows.")
     if lacking := [field for field, value in values.items() if value is dataclasses.MISSING]:
         raise ValueError(f"The file's {name} lacks the field {lacking[0]!r}.")
-    node = object.__new__(cls)
+    node: Any = object.__new__(cls)
     vars(node).update(values)
     return node
 

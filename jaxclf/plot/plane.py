@@ -31,15 +31,15 @@ def decision_regions(
     across, up, grid = _frame(ax, X)
     scores = np.asarray(jc.decision_function(model, grid))
     surface = scores.reshape(*across.shape, -1)
-    inner = getattr(model, "members", model)
+    inner: Any = getattr(model, "members", model)
     vectors = getattr(inner, "support_vectors", None)
     if model.classes is None:
         if surface.shape[2] > 1:
             raise ValueError("decision_regions draws one output, but the model has several.")
         shading = ax.contourf(across, up, surface[..., 0], 20, alpha=0.7)
         ax.figure.colorbar(shading, ax=ax, label="prediction")
-        fill = {"color": "white"} if y is None else {"c": y, "norm": shading.norm}
-        ax.scatter(*X.T, s=20, edgecolors="black", linewidths=0.4, **fill)
+        fill: dict[str, Any] = {"color": "white"} if y is None else {"c": y, "norm": shading.norm}
+        ax.scatter(X[:, 0], X[:, 1], s=20, edgecolors="black", linewidths=0.4, **fill)
         return ax
 
     winners = np.asarray(model.decide(scores)).reshape(across.shape)
@@ -52,7 +52,7 @@ def decision_regions(
         two_sided = vectors is not None and (inner.dual_coef < 0).any()
         for level in (0, -1, 1) if margins or (margins is None and two_sided) else (0,):
             if scores.min() < level < scores.max():
-                style = {
+                style: dict[str, Any] = {
                     "linestyles": "dashed" if level else "solid",
                     "linewidths": 1.3 - level**2 / 2,
                 }
@@ -61,7 +61,12 @@ def decision_regions(
             signs = np.where(np.asarray(y) == model.classes[1], 1, -1)
             vectors = X[signs * jc.decision_function(model, X) <= _ON_MARGIN]
     if vectors is not None and margins is not False:
-        ring = {"s": 70, "facecolors": "none", "edgecolors": "black", "linewidths": 0.7}
+        ring: dict[str, Any] = {
+            "s": 70,
+            "facecolors": "none",
+            "edgecolors": "black",
+            "linewidths": 0.7,
+        }
         handles["support vector"] = ax.scatter(*np.asarray(dense(vectors)).T, **ring)
     if handles:
         add_legend(ax, handles)

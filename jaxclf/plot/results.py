@@ -27,7 +27,7 @@ def training_curves(info: jc.Info | Mapping[Any, jc.Info], *, ax: Axes | None = 
         for curve in curves:
             values = np.asarray(each.history[curve])
             label = name if name != "" and curve != "validation" else f"{name} {curve}".strip()
-            style = {"color": f"C{number}", "linestyle": _CURVES[curve]}
+            style: dict[str, Any] = {"color": f"C{number}", "linestyle": _CURVES[curve]}
             handles[label] = ax.plot(np.arange(len(values)) + 1, values, **style)[0]
     ax.set(xlabel="epoch", ylabel=" or ".join(kinds))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -41,7 +41,7 @@ def grid_search(result: Any, *, ax: Axes | None = None) -> Axes:
 
     The grid's first parameter goes down and its second across. Of any more, the best is shown.
     """
-    (down, rows), (across, columns), *_ = *result.grid.items(), ("", [""])
+    (down, rows), (across, columns) = [*result.grid.items(), ("", [""])][:2]
     scores = np.fmax.reduce(result.mean_scores.reshape(len(rows), len(columns), -1), axis=2)
     ax = axes_or_new(ax)
     _heat_map(ax, scores, _rounded(rows), _rounded(columns), ".3f", "mean score")
@@ -87,8 +87,9 @@ def _heat_map(
     ax.set_xticks(range(len(names)), names, parse_math=False, **slant)
     ax.set_yticks(range(len(rows)), list(map(str, rows)), parse_math=False)
     if max(values.shape) <= _MOST_ANNOTATED:
+        dark = np.nanmin(values) + 0.6 * (np.nanmax(values) - np.nanmin(values))
         for (row, column), value in np.ndenumerate(values):
-            colour = "white" if image.norm(value) > 0.6 else "black"
+            colour = "white" if value > dark else "black"
             text = format(value, digits)
             ax.text(column, row, text, ha="center", va="center", color=colour, fontsize="x-small")
 

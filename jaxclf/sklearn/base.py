@@ -52,7 +52,8 @@ class Estimator(BaseEstimator):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()` as the parameters."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name in arguments.keys() - {"self"}:
+            setattr(self, name, arguments[name])
 
     def _training_data(
         self, X: Any, y: Any, sample_weight: Any, *, reset: bool = True, **checks: Any
@@ -116,7 +117,8 @@ class Classifier(ClassifierMixin, Estimator):
         A `partial_fit` passes `classes`, and `reset=False` after its first call.
         """
         X, y, weight = super()._training_data(X, y, sample_weight, reset=reset, **checks)
-        check_classification_targets(y)
+        if y.ndim > 1 or y.dtype.kind not in "biuU":  # These are labels; the check would sort them.
+            check_classification_targets(y)
         if reset:
             self.classes_ = np.unique(y if classes is None else classes)
         self.class_weight_ = np.ones(len(self.classes_))

@@ -5,12 +5,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import sklearn.svm
 from sklearn.base import OutlierMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 import jaxclf as jc
-from jaxclf.calibration import calibrate
+from jaxclf.calibration import Calibrated, calibrate
 from jaxclf.core.arrays import Array
 from jaxclf.core.data import unlabelled
 from jaxclf.core.members import Fit
@@ -120,12 +121,20 @@ class _KernelSVM(Estimator):
 class _KernelClassifier(ScoreMixin, Classifier, _KernelSVM):
     def _wrapped(self, fit: Fit) -> Fit:
         fit = fit if len(self.classes_) == 2 else jc.multiclass.one_vs_one(fit)
-        return calibrate(fit, shuffle=self._key()) if self._has_probabilities() else fit
+        return calibrate(fit, fold_key=self._key()) if self._has_probabilities() else fit
 
     def _has_probabilities(self) -> bool:
         return self.probability not in (False, "deprecated")  # scikit-learn 1.9's word for False.
 
-    predict_proba = available_if(_has_probabilities)(ProbabilityMixin.predict_proba)
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(n, k) probabilities, by `jc.calibrate`."""
+        if not isinstance(getattr(self, "model_", None), Calibrated):
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        return ProbabilityMixin.predict_proba(self, X)
+
     predict_log_proba = available_if(_has_probabilities)(ProbabilityMixin.predict_log_proba)
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -138,7 +147,7 @@ class _KernelClassifier(ScoreMixin, Classifier, _KernelSVM):
     def predict(self, X: Any) -> np.ndarray:
         """The label of each row. With `break_ties=False`, tied votes go to the first class."""
         check_is_fitted(self)
-        if self.break_ties or len(self.classes_) == 2 or self._has_probabilities():
+        if self.break_ties or not isinstance(self.model_, jc.multiclass.OneVsOne):
             return super().predict(X)
         return self.classes_[super().decision_function(X).round().argmax(1)]
 

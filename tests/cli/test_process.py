@@ -12,7 +12,7 @@ from jaxclf.cli.cache import keep_compiled_code
 
 
 def run(*arguments, home, python=()):
-    environment = {name: v for name, v in os.environ.items() if name != "XDG_CACHE_HOME"}
+    environment = {name: v for name, v in os.environ.items() if "CACHE" not in name}
     return subprocess.run(
         [sys.executable, *python, "-m", "jaxclf.cli", *map(str, arguments)],
         env=environment | {"HOME": str(home)},

@@ -4,7 +4,7 @@ import pytest
 import scipy.sparse
 import sklearn.svm
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -133,9 +133,19 @@ def test_an_ordinary_script_needs_only_the_import_changed(X3, y3):
 
 def test_probabilities_are_opt_in_and_agree_with_predict(X3, y3):
     assert not hasattr(SVC(), "predict_proba")
+    with pytest.raises(NotFittedError, match="probability=False"):
+        SVC().fit(X3, y3).set_params(probability=True).predict_proba(X3)
     fitted = SVC(probability=True, random_state=0).fit(X3, y3)
     probabilities = fitted.predict_proba(X3)
     np.testing.assert_array_equal(probabilities.argmax(1), fitted.predict(X3))
     np.testing.assert_array_equal(fitted.dual_coef_, SVC().fit(X3, y3).dual_coef_)
     peer = CalibratedClassifierCV(sklearn.svm.SVC(), ensemble=False).fit(X3, y3).predict_proba(X3)
     assert log_loss(y3, probabilities) < log_loss(y3, peer) + 0.03
+
+
+def test_many_classes_are_laid_out_as_libsvm_does(X3):
+    y = np.arange(60) % 15  # Enough classes for the model to take its compact layout.
+    ours, theirs = (cls(tol=1e-6).fit(X3, y) for cls in (SVC, sklearn.svm.SVC))
+    np.testing.assert_array_equal(ours.support_, theirs.support_)
+    np.testing.assert_allclose(ours.dual_coef_, theirs.dual_coef_, atol=2e-3)
+    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=2e-3)

@@ -38,10 +38,18 @@ def _dual(vectors: np.ndarray, coefficients: np.ndarray, gamma: float) -> float:
 def _ours(C: float, gamma: float | None, split: Split) -> Contender:
     fit = jc.svm.fit if len(np.unique(split.y)) == 2 else jc.multiclass.one_vs_one(jc.svm.fit)
     kernel = jc.kernels.RBF(_gamma(split.X, gamma))
+
+    def expansion(fitted: Any) -> Any:
+        return getattr(fitted[0], "members", fitted[0])
+
+    def objective(fitted: Any) -> float:
+        return _dual(split.X[expansion(fitted).support], expansion(fitted).dual_coef, kernel.gamma)
+
     return Contender(
         fit=lambda: fit(split.X, split.y, kernel=kernel, C=C, tol=1e-3),
         predict=lambda fitted, X: jc.predict(fitted[0], X),
-        objective=lambda fitted: np.sum(np.asarray(fitted[1].objective, np.float64)),
+        objective=objective,
+        flops=lambda fitted, X: 2 * X.size * len(expansion(fitted).support),
     )
 
 
