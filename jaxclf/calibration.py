@@ -20,13 +20,14 @@ from jaxclf.core.arrays import (
     precision,
     working_dtype,
 )
-from jaxclf.core.data import labelled
+from jaxclf.core.data import Data, labelled
 from jaxclf.core.info import Info
 from jaxclf.core.labels import Classes
 from jaxclf.core.members import Fit, Members, stack_rows
 from jaxclf.core.model import Model, decision_function, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
 from jaxclf.multiclass import OneVsOne, OneVsRest
+from jaxclf.selection.folds import Folds
 from jaxclf.selection.held_out import Study
 from jaxclf.solvers.platt import fit_sigmoids
 
@@ -146,6 +147,7 @@ def _fit_calibrated(
     if isinstance(folds, int) and not is_traced(data.weight):
         folds = min(folds, np.count_nonzero(data.weight))
     study = Study.of(data.X, y, data.weight, folds, fold_key)
+    study = study._replace(folds=_with_every_class(study.folds, data))
     size = study.test_rows()[0].shape[1]
 
     def collect(model: Model, X: Array, rows: Array, weight: Array) -> Any:
@@ -157,11 +159,17 @@ def _fit_calibrated(
     scores, rows, weight = (array.reshape(-1, *array.shape[2:]) for array in held_out)
     plan = model.plan if isinstance(model, OneVsOne) else OneVsRest.plan
     signs = plan(len(model.classes)).signs(namespace(data.y, rows).asarray(data.y)[rows])
-    # A fold whose fit has not seen a class says nothing about that class's scores.
     weight = weight[:, None] * (signs != 0) * (abs(scores) < -_ABSENT_SCORE / 2)
     slope, offset = _fit_columns(scores, signs > 0, weight, working_dtype(data.X))
     present = (data.class_weights() > 0).astype(np.float32)
     return Calibrated(model, slope, offset, present, model.classes), info
+
+
+def _with_every_class(folds: Folds, data: Data) -> Folds:
+    """A class that a fold would not train on at all, such as one of a single row, stays in."""
+    members = data.y[:, None] == np.arange(len(data.classes or ()))
+    lacking = (folds.train * data.weight) @ members == 0
+    return Folds(namespace(folds, data).maximum(folds.train, lacking @ members.T), folds.test)
 
 
 def _fit_columns(scores: Array, positive: Array, weight: Array, dtype: Any) -> list[Array]:

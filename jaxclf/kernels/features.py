@@ -118,7 +118,7 @@ def nystrom_features(
 def fourier_features(
     kernel: Kernel | None, X: Any, size: int, *, key: Array, sample_weight: Any = None
 ) -> FeatureMap:
-    """φ(x) = √(2/size) cos(ω·x + phase), ω drawn from the kernel's spectrum (Rahimi and Recht, 2007).
+    """φ(x) = √(2/size) cos(ω·x + phase), for ω from the kernel's spectrum (Rahimi and Recht).
 
     The kernel is `RBF` or `Laplacian`, or a sum, product or multiple of those. `X` gives only the
     width, the point to centre on, and the default gamma.
@@ -200,7 +200,7 @@ def _waves(kernel: Kernel, key: Array, shape: tuple[int, int], dtype: Any) -> tu
 def _spectrum(
     kernel: Kernel, key: Array, shape: tuple[int, int], dtype: Any
 ) -> tuple[Array, Array]:
-    """(m, d) draws ω and their (m,) masses, such that K(x, z) is the mean of mass·cos(ω·(x - z))."""
+    """(m, d) draws ω and their (m,) masses, so that K(x, z) is the mean of mass·cos(ω·(x - z))."""
     ones = jnp.ones(shape[0], dtype)
     match kernel:
         case RBF(gamma):

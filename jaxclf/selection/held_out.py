@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,10 +13,10 @@ import numpy as np
 from jaxclf.core.arrays import Array, is_staged, is_traced, namespace, on_host
 from jaxclf.core.data import unlabelled
 from jaxclf.core.info import Info
-from jaxclf.core.threads import in_parallel
 from jaxclf.core.members import Fit, stack_rows
 from jaxclf.core.model import Model
 from jaxclf.core.sparse import is_sparse
+from jaxclf.core.threads import in_parallel
 from jaxclf.kernels import RBF
 from jaxclf.multiclass import OneVsOne, OneVsRest
 from jaxclf.selection.folds import Folds, resolve_folds
@@ -68,7 +69,11 @@ class Study(NamedTuple):
         """Each fold's training weights, test rows and test weights, padded to common shapes."""
         rows, real = self.test_rows()
         test = self.folds.test * self.weight
-        return self.folds.train * self.weight, rows, namespace(test).take_along_axis(test, rows, 1) * real
+        return (
+            self.folds.train * self.weight,
+            rows,
+            namespace(test).take_along_axis(test, rows, 1) * real,
+        )
 
     def run_traced(
         self, fit: Fit, options: dict[str, Any], judge: Judge, fold: tuple[Array, ...]
@@ -86,12 +91,16 @@ class Study(NamedTuple):
         return stack_rows([np.flatnonzero(test) for test in self.folds.test])
 
 
-def fit_options(options: dict[str, Any]) -> dict[str, Any]:
-    """A fit's keywords, with `gamma`, `coef0` and `degree` moved into the kernel, RBF by default."""
-    fields = {name: options[name] for name in _KERNEL_FIELDS if name in options}
-    if not fields:
+def fit_options(fit: Fit, options: dict[str, Any]) -> dict[str, Any]:
+    """`options` with `gamma`, `coef0` and `degree` put in the kernel, unless `fit` takes them."""
+    kernel = options.get("kernel")
+    while isinstance(fit, functools.partial):  # A combinator's last function is the fit inside it.
+        kernel = kernel or fit.keywords.get("kernel")
+        fit = next(filter(callable, reversed((fit.func, *fit.args))))
+    names = (options.keys() & _KERNEL_FIELDS) - inspect.signature(fit).parameters.keys()
+    if not names:
         return options
-    kernel = options.get("kernel") or RBF(1.0)
+    fields, kernel = {name: options[name] for name in names}, kernel or RBF(1.0)
     if lacking := fields.keys() - vars(kernel).keys():
         raise ValueError(f"The kernel {type(kernel).__name__} has no {min(lacking)}.")
     rest = {name: value for name, value in options.items() if name not in fields}

@@ -1,6 +1,6 @@
 """Measures of held-out scores: `metric(y, scores, weight)` gives one number.
 
-`y` holds positions in `model.classes`, or else targets; `scores` is `jc.decision_function`'s result.
+`y` holds positions in `model.classes`, or else targets; `scores` are from `jc.decision_function`.
 """
 
 from collections.abc import Callable

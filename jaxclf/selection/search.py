@@ -10,9 +10,9 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, is_staged
 from jaxclf.core.info import ConvergenceWarning, FitError, Info
-from jaxclf.core.threads import in_parallel, spread_over
 from jaxclf.core.members import Fit
 from jaxclf.core.model import Model
+from jaxclf.core.threads import in_parallel, spread_over
 from jaxclf.selection.held_out import Study, fit_options
 from jaxclf.selection.metrics import Metric, accuracy, r_squared
 from jaxclf.selection.validation import judge_by
@@ -89,7 +89,7 @@ def grid_search(
             "grid_search needs concrete input; under a transformation, vmap cross_validate."
         )
     points = [
-        fit_options(options | dict(zip(axes, values, strict=True)))
+        fit_options(fit, options | dict(zip(axes, values, strict=True)))
         for values in itertools.product(*axes.values())
     ]
     with spread_over(mesh):
@@ -98,7 +98,7 @@ def grid_search(
     result = GridSearch(axes, scores.reshape(*map(len, axes.values()), -1))
     if not refit:
         return result
-    best = fit_options(options | result.best_params)
+    best = fit_options(fit, options | result.best_params)
     return GridSearch(axes, result.scores, *fit(X, y, sample_weight=sample_weight, **best))
 
 

@@ -17,10 +17,10 @@ from jaxclf.core.arrays import Array, bucket, gather_rows, pad_rows, precision
 from jaxclf.core.data import Data, labelled, positive
 from jaxclf.core.info import FitError
 from jaxclf.core.loop import solve
-from jaxclf.core.threads import in_parallel, worker_count
 from jaxclf.core.members import Fit, Members
 from jaxclf.core.model import Model, decision_function
 from jaxclf.core.pytree import pytree
+from jaxclf.core.threads import in_parallel, worker_count
 from jaxclf.multiclass import OneVsRest
 from jaxclf.selection.held_out import Study, unwrap
 from jaxclf.selection.metrics import Metric
@@ -79,7 +79,9 @@ def score_paths(
     folds, stages = len(study.folds), max(len(series.C) for series in all_series)
     at_once = -(-folds // -(-worker_count() // len(all_series)))
     at_once = min(at_once, max(_VARIABLES_AT_ONCE // (stages * size), 1))
-    if points[0]["kernel"] is None:  # The default gamma depends on the training rows.
+    if any(
+        point["kernel"] is None for point in points
+    ):  # The default gamma depends on the training rows.
         at_once = 1
     room = threading.Semaphore(matrices)
 
@@ -117,7 +119,8 @@ def _series_in(points: list[dict[str, Any]]) -> list[_Series]:
         positive("C", point["C"], infinite=True)
         leaves, structure = jax.tree.flatten((point["kernel"], point["tol"]))
         if point["C"] < np.inf:
-            groups.setdefault((structure, *map(id, leaves)), []).append(index)
+            values = (np.asarray(leaf).tobytes() for leaf in leaves)
+            groups.setdefault((structure, *values), []).append(index)
     ordered = [sorted(group, key=lambda index: points[index]["C"]) for group in groups.values()]
     return [
         _Series(group, np.array([points[index]["C"] for index in group], float), points[group[0]])

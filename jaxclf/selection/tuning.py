@@ -92,11 +92,13 @@ def tune(
     if not jax.tree.leaves(first):
         raise ValueError("params holds no number to tune.")
     # With its options concrete, the fit itself names a bad one.
-    jax.eval_shape(lambda: fit(study.X, study.y, **fit_options(options | first)))
+    jax.eval_shape(lambda: fit(study.X, study.y, **fit_options(fit, options | first)))
     judge = _judge(study, objective)
 
     def fold_loss(moves: Any, fold: tuple[Array, ...]) -> Array:
-        loss, info = study.run_traced(fit, fit_options(options | _moved(first, moves)), judge, fold)
+        loss, info = study.run_traced(
+            fit, fit_options(fit, options | _moved(first, moves)), judge, fold
+        )
         return jnp.where(jnp.all(info.status < Status.OVERFLOW.value), loss, jnp.nan)
 
     descent = _descend(fold_loss, jax.tree.map(np.zeros_like, first), study.stacked(), optimizer)
@@ -111,7 +113,9 @@ def tune(
         if progress:
             report(f"step {len(losses) - 1}, loss {loss:.4g}", len(losses) > steps)
     best = jax.tree.map(lambda leaf: leaf if leaf.ndim else float(leaf), best)
-    fitted = fit(X, y, sample_weight=sample_weight, **fit_options(options | best)) if refit else ()
+    fitted = (
+        fit(X, y, sample_weight=sample_weight, **fit_options(fit, options | best)) if refit else ()
+    )
     return Tuning(best, min(losses), np.array(losses), *fitted)
 
 

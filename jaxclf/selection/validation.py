@@ -60,7 +60,7 @@ def cross_validate(
     study = Study.of(X, y, sample_weight, folds, fold_key)
     judge = judge_by(study, metric, accuracy, r_squared)
     with spread_over(mesh):
-        return CrossValidation(*study.run_all(fit, fit_options(options), judge))
+        return CrossValidation(*study.run_all(fit, fit_options(fit, options), judge))
 
 
 def judge_by(study: Study, metric: Metric | None, of_labels: Metric, of_targets: Metric) -> Judge:

@@ -117,7 +117,9 @@ def step(path: Path, state: State) -> State:
 
 def _solve_block(state: State, box: Box, beta: Array, tol: Array) -> Array:
     rows = state.chosen.rows
-    K = state.cache.at[rows[:, None], rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    K = state.cache.at[rows[:, None], rows].get(
+        mode="promise_in_bounds", wrap_negative_indices=False
+    )
     residuals, limit = take(state.residuals, rows), jnp.int32(_STEPS_PER_VARIABLE * len(rows))
     rough, fine = (jnp.maximum(0.7 * tol, share * state.residual) for share in (0.1, 0.01))
     moved, steps = solve_block(K, box, beta, residuals, rough, limit)
