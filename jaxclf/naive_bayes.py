@@ -7,20 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, matmul, namespace
-from jaxclf.core.data import Data, as_real, labelled, positive, require
+from jaxclf.core.arrays import Array, namespace
+from jaxclf.core.data import as_real, labelled, positive, require
 from jaxclf.core.info import Info, Status, conclude
 from jaxclf.core.labels import Classes
+from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.model import Model, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
-from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.core.views import evaluate
+from jaxclf.solvers.moments import Moments, class_moments
 from jaxclf.solvers.starts import check_init, known_classes
 
 __all__ = ["NaiveBayes", "fit", "joint_log_likelihood"]
 
-_TILE_ENTRIES = 2**16
-_FLOAT32_EXPONENT = 32  # Of values whose differences can safely be squared in float32.
 _IMPOSSIBLE = -1e30  # Stands for log 0, so that scores and their derivatives stay finite.
 
 
@@ -53,11 +52,7 @@ class NaiveBayes(Model):
 
     def variance_floor(self) -> Array:
         """(d,) what is added to the variances: `smoothing` times that of the whole feature."""
-        share = (self.weight / self.weight.sum())[:, None]
-        # Measured from one class's mean, a constant feature has a variance of exactly zero.
-        offset = self.mean - self.mean[self.weight.argmax()]
-        offset = offset - (share * offset).sum(0)
-        return self.smoothing * (share * (self.variance + offset**2)).sum(0)
+        return self.smoothing * sum(Moments(self.weight, self.mean, self.variance).spread())
 
     def joint_log_likelihood(self, X: Array) -> jax.Array:
         """(n, k) log P(class) + log p(x | class)."""
@@ -83,6 +78,7 @@ class NaiveBayes(Model):
         return softmax_probabilities(scores)
 
 
+@accepts_mesh
 def fit(
     X: Any,
     y: Any,
@@ -123,7 +119,7 @@ def fit(
         valid &= require(abs(priors.sum() - 1) < 1e-5, "priors must sum to 1.")
 
     with np.errstate(over="ignore", invalid="ignore"):  # The status reports an overflow.
-        moments = _moments(data, len(data.classes))
+        moments = class_moments(data)
         model = NaiveBayes(*moments, priors, as_real("smoothing", smoothing), data.classes)
         model = model if init is None else _merge(model, init)
         objective = _negative_log_likelihood(model)
@@ -136,57 +132,6 @@ def fit(
 def joint_log_likelihood(model: NaiveBayes, X: Any) -> Array:
     """(n, k) log P(class) + log p(x | class), with a column for each class even of two."""
     return evaluate(NaiveBayes.joint_log_likelihood, model, X)
-
-
-def _moments(data: Data, k: int) -> tuple[Array, Array, Array]:
-    """Each class's weight, means and variances, in one pass over `X`."""
-    xp = namespace(data)
-    members = (data.y == xp.arange(k)[:, None]) * data.weight
-    weight = members.sum(1)
-    share = members / xp.where(weight > 0, weight, 1)[:, None]
-    # Sums are taken around a row of each class, so that an offset cannot cancel the variance.
-    if is_traced(data):
-        X = jnp.asarray(dense(data.X))
-        anchor = X[members.argmax(1)]
-        offset = X - anchor[data.y]
-        first, second = matmul(share, offset), matmul(share, offset**2)
-    else:
-        anchor = dense(data.X[members.argmax(1)])
-        first, second = (_sparse_sums if is_sparse(data.X) else _tiled_sums)(data, share, anchor)
-    return weight, (anchor + first) * (weight > 0)[:, None], xp.maximum(second - first**2, 0)
-
-
-def _tiled_sums(data: Data, share: Array, anchor: Array) -> Array:
-    """The means of `X - anchor` and of its square in each class, in tiles that fit the cache."""
-    sums, rows = np.zeros((2, *anchor.shape)), max(16, _TILE_ENTRIES // anchor.shape[1])
-    if (abs(np.frexp(anchor)[1]) > _FLOAT32_EXPONENT).any():
-        anchor = anchor.astype(np.float64)
-    for label, shares in enumerate(share):
-        members = np.flatnonzero(shares)
-        for start in range(0, len(members), rows):
-            tile = members[start : start + rows]
-            offset, weight = (a[tile].astype(anchor.dtype, copy=False) for a in (data.X, shares))
-            offset -= anchor[label]
-            sums[0, label] += weight @ offset
-            sums[1, label] += weight @ np.square(offset, out=offset)
-    return sums
-
-
-def _sparse_sums(data: Data, share: Array, anchor: Array) -> tuple[Array, Array]:
-    """The same from the stored entries alone."""
-    entries, anchor = data.X.tocoo(), anchor.astype(np.float64)
-    labels = data.y[entries.row]
-    cells, weight = (
-        np.ravel_multi_index((labels, entries.col), anchor.shape),
-        share[labels, entries.row],
-    )
-    offset = entries.data - anchor.flat[cells]
-    stored, first, second = (
-        np.bincount(cells, weight * offset**power, anchor.size).reshape(anchor.shape)
-        for power in range(3)
-    )
-    zeros = np.where(stored < 1 - 1e-10, 1 - stored, 0)
-    return first - zeros * anchor, second + zeros * anchor**2
 
 
 def _merge(new: NaiveBayes, old: NaiveBayes) -> NaiveBayes:

@@ -60,6 +60,14 @@ def test_the_weights_are_those_of_the_plain_sequential_rule(layout, classes, pen
     assert_allclose(stacked(model), plain_rule(X, y, info.steps, **penalty)[-1], 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+def test_very_wide_rows_follow_the_rule_too(classes):
+    X, y = problem(0, classes)
+    X = np.tile(X, 2000)[:, 1:]
+    model, _ = jc.perceptron.fit(X, y, epochs=1)
+    assert_allclose(stacked(model), plain_rule(X, y, 1)[-1], 1e-5, 1e-6)
+
+
 def test_a9a_gives_the_plain_rules_weights_exactly(dataset):
     X, y = dataset("a9a.xz", sparse=True)
     model, _ = jc.perceptron.fit(X, y, epochs=1)

@@ -22,6 +22,7 @@ from jaxclf.core.arrays import (
 )
 from jaxclf.core.data import Data, positive, require
 from jaxclf.core.info import Info, Status, conclude
+from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.mlp import network
 from jaxclf.mlp.losses import Settings, batch_error, batch_loss, checked_data, resolve_loss
@@ -33,8 +34,11 @@ from jaxclf.solvers.starts import check_choice, check_init, known_classes, shift
 __all__ = ["fit", "fit_stream"]
 
 _MEAN_SAMPLE = 1024
+_L2 = 1e-4
+_MULTILABEL_L2 = 3e-3  # That loss is a sum over labels, and so outweighs a small penalty.
 
 
+@accepts_mesh
 def fit(
     X: Any,
     y: Any,
@@ -47,7 +51,7 @@ def fit(
     epochs: int = 1000,
     batch_size: int | None = 200,
     loss: str | None = None,
-    l2: Any = 1e-6,
+    l2: Any = None,
     l1: Any = None,
     dropout: Any = None,
     tol: Any = 1e-4,
@@ -74,6 +78,7 @@ def fit(
         optimizer: any optax transformation; by default `optax.adam(1e-3)`.
         batch_size: None for all rows at once, as L-BFGS needs.
         loss: "cross_entropy" or "squared". See `jc.mlp.loss`.
+        l2: by default 1e-4, times the variance of a regression's targets; 3e-3 for "multilabel".
         dropout: the probability that a hidden unit is dropped in training.
         tol, patience: stop after `patience` epochs that did not lower the loss by `tol` (times the
             variance of the targets in a regression). `tol=None` runs all epochs, without a warning.
@@ -114,7 +119,7 @@ def fit(
         batch_loss,
         frame.enter(model, fresh=init is None),
         *frame.rows(data, batch_size),
-        frame.settings(l2, dropout, resolve_loss(loss, model.head)),
+        frame.settings(model, l2, dropout, loss),
         optimizer=_or_adam(optimizer),
         epochs=epochs,
         batch_size=batch_size,
@@ -140,7 +145,7 @@ def fit_stream(
     activation: Activation | None = None,
     optimizer: Any = None,
     loss: str | None = None,
-    l2: Any = 1e-6,
+    l2: Any = None,
     dropout: Any = None,
     classes: Any = None,
     init: Network | None = None,
@@ -167,7 +172,7 @@ def fit_stream(
         batch_loss,
         frame.enter(model, fresh=init is None),
         map(rows, itertools.chain([first], batches)),
-        frame.settings(l2, dropout, resolve_loss(loss, model.head)),
+        frame.settings(model, l2, dropout, loss),
         optimizer=_or_adam(optimizer),
         key=key,
         optimizer_state=optimizer_state,
@@ -212,9 +217,11 @@ class _Frame(NamedTuple):
         y = pad_rows(data.y, size, self.dtype, self.level)
         return (X, y), (data.weight / data.weight.sum()).astype(self.dtype)
 
-    def settings(self, l2: Any, dropout: Any, loss: str) -> Settings:
+    def settings(self, model: Network, l2: Any, dropout: Any, loss: str | None) -> Settings:
+        if l2 is None:
+            l2 = _MULTILABEL_L2 if model.head == "multilabel" else _L2 * self.variance
         origin = self.origin.astype(self.dtype) if self.sparse else None
-        return Settings(l2, dropout, origin, loss)
+        return Settings(l2, dropout, origin, resolve_loss(loss, model.head))
 
     def enter(self, model: Network, fresh: bool) -> Network:
         """The network in these coordinates, where a fresh one is taken to be already."""
@@ -271,7 +278,9 @@ _SHAPE = ("hidden", "head", "activation")
 
 
 def _check_penalties(l2: Any, l1: Any, dropout: Any) -> Any:
-    valid = positive("l2", l2, zero=True) & (l1 is None or positive("l1", l1, zero=True))
+    valid = (l2 is None or positive("l2", l2, zero=True)) & (
+        l1 is None or positive("l1", l1, zero=True)
+    )
     if dropout is None:
         return valid
     return valid & require((dropout >= 0) & (dropout < 1), f"dropout must be in [0, 1): {dropout}.")

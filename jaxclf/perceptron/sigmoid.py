@@ -12,6 +12,7 @@ from jaxclf.core.arrays import as_leaf, namespace
 from jaxclf.core.data import labelled, positive
 from jaxclf.core.info import Info
 from jaxclf.core.members import Members
+from jaxclf.core.mesh import accepts_mesh
 from jaxclf.linear.model import LinearModel
 from jaxclf.solvers.sequential import refuse_derivatives
 from jaxclf.solvers.starts import check_init, known_classes
@@ -34,6 +35,7 @@ def sigmoid_loss(model: LinearModel, X: Any, y: Any, sample_weight: Any = None) 
     return (jnp.asarray(data.weight) * (data.y - jax.nn.sigmoid(model.scores(data.X))) ** 2).sum()
 
 
+@accepts_mesh
 def fit_sigmoid(
     X: Any,
     y: Any,

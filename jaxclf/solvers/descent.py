@@ -18,6 +18,7 @@ import numpy as np
 from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, pad_rows
 from jaxclf.core.info import Info, Status, first_status
 from jaxclf.core.loop import solve
+from jaxclf.core.mesh import shard_rows
 from jaxclf.core.pytree import pytree, static
 from jaxclf.solvers.batches import shuffled
 from jaxclf.solvers.closures import assemble, take_apart
@@ -273,7 +274,7 @@ def _step(problem: _Problem, state: _State) -> _State:
             index = shuffled(problem.objective.key, epoch, batch, batches, size)
         present, index = index < n, jnp.minimum(index, n - 1)
         weight = problem.weight[index] * present * batches
-        rows = tuple(array[index] for array in problem.rows)
+        rows, weight = shard_rows((tuple(array[index] for array in problem.rows), weight))
         return _learn(problem, state, rows, weight, epoch * batches + batch)
 
     def end_epoch(state: _State) -> _State:

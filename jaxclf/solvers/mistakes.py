@@ -13,6 +13,7 @@ from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree, static
 from jaxclf.solvers.batches import SparseRows, shuffled
 from jaxclf.solvers.closures import assemble
+from jaxclf.solvers.primitives import totals
 from jaxclf.solvers.sequential import add, get, put, repeat, sequential, when
 
 __all__ = ["BLOCK", "Linear", "Problem", "State", "init", "step"]
@@ -260,7 +261,8 @@ def _dense_scores(X: Array, row: Array, linear: Linear, clock: _Clock) -> Array:
     # One running sum would wait for each addition to finish.
     terms, part = _read(linear.w, clock) * X[row], X.shape[1] // _PARTIAL_SUMS
     *parts, rest = jnp.split(terms, part * np.arange(1, _PARTIAL_SUMS + 1), axis=1)
-    return functools.reduce(jnp.add, parts).sum(1) + rest.sum(1) + linear.b
+    halves = tuple(functools.reduce(jnp.add, parts[first::2]) for first in (0, 1))
+    return sum((*totals(*(half.T for half in halves)), *rest.T), linear.b)
 
 
 def _sparse_scores(X: SparseRows, row: Array, linear: Linear, clock: _Clock) -> Array:

@@ -31,16 +31,7 @@ def sequential(function: Callable[..., T]) -> Callable[..., T]:
 
     A batched loop would copy its whole state in every iteration.
     """
-
-    @fused
-    def kernel(*arguments: Any) -> tuple[T, Array]:
-        # XLA aborts if its optimiser finds an argument unused, so read one element of each.
-        firsts = [leaf.ravel()[0].astype(np.float32) for leaf in jax.tree.leaves(arguments)]
-        return function(*arguments), sum(firsts)
-
-    return jax.custom_batching.sequential_vmap(
-        lambda *arguments: jax.lax.optimization_barrier(kernel(*arguments))[0]
-    )
+    return jax.custom_batching.sequential_vmap(fused(function))
 
 
 @contextlib.contextmanager

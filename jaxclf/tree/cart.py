@@ -14,7 +14,7 @@ from jaxclf.solvers.sequential import refuse_derivatives, sequential_precision
 from jaxclf.solvers.splits import growth
 from jaxclf.solvers.splits.criteria import Rules
 from jaxclf.solvers.starts import check_choice, check_count
-from jaxclf.tree.layout import sort_columns, tabulate
+from jaxclf.tree.layout import by_relevance, sort_columns, tabulate
 from jaxclf.tree.model import Tree, split_nodes
 
 __all__ = ["fit"]
@@ -42,8 +42,9 @@ def fit(
     """Split each node where the children's impurity, summed by weight, is least.
 
     Every threshold midway between two neighbouring values is a candidate. Of equally good splits
-    the first feature wins, and then the lowest threshold. A node stays a leaf if it is pure, if
-    its rows are all equal, or if a limit says so.
+    the feature wins that has the largest share of its variance between the classes (over all rows,
+    to three decimals), then the first, and then the lowest threshold. A node stays a leaf if it
+    is pure, if its rows are all equal, or if a limit says so.
 
     Args:
         X: (n, d), dense or sparse.
@@ -82,19 +83,20 @@ def fit(
     )  # fmt: skip
     data, weight, limits = refuse_derivatives(_NO_DERIVATIVE, (data, weight, limits))
 
-    features = tabulate(data.X, rows) or sort_columns(data.X)
+    order = by_relevance(data)
+    features = (tabulate(data.X, rows) or sort_columns(data.X)).reordered(order)
     with sequential_precision(working_dtype(data.X), data, limits) as exact:
         limits = tuple(namespace(limit).asarray(limit, exact) for limit in limits)
         rules = Rules(*limits, criterion, len(data.classes or ()), sample_weight is not None)
         target, weight = pad_rows(data.y, rows, np.uint32), pad_rows(weight, rows, exact)
         problem = growth.Problem(features, target, weight, rules, widest)
         state = growth.grow(problem, progress)
-    model = _assemble(data, state, criterion)
+    model = _assemble(data, state, order, criterion)
     objective = (model.costs() * (model.child == 0)).sum()
     return model, conclude(Info(state.status, state.steps, np.float32(0), objective), valid)
 
 
-def _assemble(data: Data, state: growth.State, criterion: str) -> Tree:
+def _assemble(data: Data, state: growth.State, order: Array, criterion: str) -> Tree:
     xp, n = namespace(state), len(data.y)
     state = jax.tree.map(xp.asarray, state)
     size = (
@@ -104,6 +106,7 @@ def _assemble(data: Data, state: growth.State, criterion: str) -> Tree:
     )
     nodes = pad_rows(state.nodes[:size], size)
     child, feature, above, below = (nodes * (nodes[:, :1] > 0)).T.copy()
+    feature = xp.asarray(order, np.int32)[feature] * (child > 0)
     X = xp.asarray(dense(data.X)) if is_traced(state) else data.X
     upper, lower = X[above, feature], X[below, feature]
     if is_traced(state) or (below < 0).any():

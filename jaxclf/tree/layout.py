@@ -6,18 +6,27 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, is_traced, pad_rows
-from jaxclf.core.data import require
+from jaxclf.core.arrays import Array, bucket, is_traced, namespace, pad_rows
+from jaxclf.core.data import Data, require
 from jaxclf.core.sparse import dense, is_sparse
+from jaxclf.solvers.moments import class_moments
 from jaxclf.solvers.splits.columns import Columns
 from jaxclf.solvers.splits.table import Table
 
-__all__ = ["sort_columns", "tabulate"]
+__all__ = ["by_relevance", "sort_columns", "tabulate"]
 
 _FEW_VALUES = 32  # On average over the features; beyond it, sorted columns are faster.
 _TABLE_BYTES = 2**26
 _BLOCK = 16  # Columns that share a cache line.
 _TILE = 2048
+
+
+def by_relevance(data: Data) -> Array:
+    """The features by the falling share of their variance that lies between the classes."""
+    xp = namespace(data)
+    with np.errstate(all="ignore"):
+        within, between = class_moments(data).spread()
+        return xp.argsort(-xp.nan_to_num(between / (within + between)).round(3), stable=True)
 
 
 def tabulate(X: Any, rows: int) -> Table | None:
@@ -34,7 +43,7 @@ def tabulate(X: Any, rows: int) -> Table | None:
     width = bucket(int(bounds[-1]) + 1, 256)
     exceeds = pad_rows(np.empty((0, width), np.uint8), rows)
     exceeds[:, 0] = 1
-    feature, above, below = np.full((3, width), -1, np.int32)
+    feature, above, below = np.zeros((3, width), np.int32)
     for j, (column, distinct) in enumerate(zip(columns, values, strict=True)):
         place, count = slice(bounds[j], bounds[j + 1]), len(distinct)
         rank = (distinct[:, None] < column).view(np.uint8).sum(0, np.uint8)
@@ -67,7 +76,7 @@ def sort_columns(X: Any) -> Columns:
         )
     bounds = np.concatenate([[0], np.cumsum(counts, dtype=int)])
     _check_size(int(bounds[-1]))
-    entries = pad_rows(np.empty(0, np.uint32), bucket(int(bounds[-1]), 4096))
+    entries = pad_rows(np.empty(0, np.uint32), bucket(max(int(bounds[-1]), 4096)))
 
     def sort_block(first: int) -> None:
         for j, (rows, values) in enumerate(_above_minimum(X, first, lowest), first):

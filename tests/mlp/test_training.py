@@ -56,7 +56,7 @@ def test_the_multilabel_head_learns_yeast_as_well_as_scikit_learn(dataset):
     X, y, X_test, y_test = dataset("yeast_train.svm.xz", "yeast_test.svm.xz", multilabel=True)
     y, y_test = map(MultiLabelBinarizer().fit(y).transform, (y, y_test))
     expected = (MLPClassifier(random_state=0).fit(X, y).predict(X_test) == y_test).mean()
-    model, _ = jc.mlp.fit(X, y, validation=0.1)
+    model, _ = jc.mlp.fit(X, y)
     assert model.head == "multilabel" and accuracy(model, X_test, y_test) >= expected
 
 

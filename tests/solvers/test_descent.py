@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 
 import jax
@@ -171,6 +172,7 @@ def test_ctrl_c_ends_a_fit_that_would_take_hours():
             squared, START, rows, weight, optimizer=optax.sgd(1e-3), epochs=10**6, batch_size=1
         )
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     threading.Timer(2, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         endless()

@@ -37,7 +37,9 @@ def assert_same_tree(first, second):
 def assert_as_scikit_learn(X, y, weight, **options):
     model, _ = jc.tree.fit(X, y, sample_weight=weight, **options)
     expected = DecisionTreeClassifier(random_state=0, **options).fit(X, y, weight)
-    assert (model.n_nodes, model.depth) == (expected.tree_.node_count, expected.get_depth())
+    # Rounding in the weights can make scikit-learn split a pure node.
+    splits = (expected.tree_.children_left > 0) & (expected.tree_.value.max((1, 2)) < 1 - 1e-12)
+    assert model.n_nodes == 1 + 2 * splits.sum()
     assert_allclose(jc.predict_proba(model, X), expected.predict_proba(X), atol=1e-9)
     return model, expected
 
@@ -109,9 +111,18 @@ def test_one_split_separates_values_of_any_size(search, values):
 
 
 @pytest.mark.parametrize("weight", [1, 0.01, 1e-12])
-def test_ties_go_to_the_first_feature_whatever_the_unit_of_weight(X3, y3, weight):
+def test_ties_go_to_the_first_of_equal_features_whatever_the_unit_of_weight(X3, y3, weight):
     doubled, _ = jc.tree.fit(np.c_[X3, X3], y3, sample_weight=np.full(60, weight))
     assert_same_tree(doubled, jc.tree.fit(X3, y3)[0])
+
+
+def test_ties_go_to_the_feature_that_tells_the_classes_apart_best(search):
+    assert jc.tree.fit([[0, 0], [4, 1], [5, 8], [9, 9]], [0, 0, 1, 1])[0].feature[0] == 1
+
+
+def test_thousands_of_thresholds_fit_in_the_table():
+    X, y, weight = problem(0, values=30)
+    assert_as_scikit_learn(np.tile(X, 100), y, weight, max_depth=2)
 
 
 def test_ties_within_a_feature_go_to_the_lowest_threshold(search):

@@ -24,7 +24,7 @@ class _Job(NamedTuple):
 def _ours(job: _Job, split: Split) -> Contender:
     def train(key: Any) -> Any:
         options = {"hidden": job.hidden, "batch_size": job.batch_size, "epochs": job.epochs}
-        return jc.mlp.fit(split.X, split.y, key=key, tol=None, **options)[0]
+        return jc.mlp.fit(split.X, split.y, key=key, tol=None, l2=0.0, **options)[0]
 
     if job.networks == 1:
         return Contender(lambda: jax.block_until_ready(train(jax.random.key(0))), jc.predict)

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array
+from jaxclf.core.arrays import Array, namespace
 from jaxclf.solvers.sequential import add, put, repeat, sequential, when
 from jaxclf.solvers.splits.criteria import Best, Level, Rules, cost, tie
 
@@ -36,6 +36,11 @@ class Columns(NamedTuple):
     def search(self, rules: Rules, level: Level) -> Array:
         """The `Best` of each slot."""
         return _search(self, rules, level, _count_rows(rules, level))
+
+    def reordered(self, order: Array) -> "Columns":
+        """The same with feature `order[j]` as feature j."""
+        start, stop = map(namespace(self, order).asarray, self[1:])
+        return Columns(self.entries, start[order], stop[order])
 
     def parts(self, count: int) -> list["Columns"]:
         """The features in `count` ranges of about equal work, in order."""

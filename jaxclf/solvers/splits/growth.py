@@ -4,7 +4,6 @@ Nodes are numbered in that order too, so a tree on n rows needs fewer than 2n wh
 """
 
 import functools
-import sys
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from jaxclf.core.arrays import Array, is_staged
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.loop import solve
 from jaxclf.core.pytree import pytree, static
-from jaxclf.core.threads import in_parallel, worker_count
+from jaxclf.core.threads import in_parallel, report, worker_count
 from jaxclf.solvers.primitives import overwrite, take
 from jaxclf.solvers.sequential import get, put, repeat, sequential
 from jaxclf.solvers.splits.columns import Columns
@@ -75,7 +74,10 @@ def grow(problem: Problem, progress: bool = False) -> State:
         found = in_parallel(functools.partial(_search_now, state), shares)
         state = _split(problem, state, found)
         if progress:
-            print(f"level {int(state.steps)}, {int(state.residual):,} new nodes", file=sys.stderr)
+            report(
+                f"level {int(state.steps)}, {int(state.residual):,} new nodes",
+                int(state.status) != Status.RUNNING,
+            )
     return state
 
 

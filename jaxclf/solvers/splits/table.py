@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array
+from jaxclf.core.arrays import Array, namespace
+from jaxclf.solvers.primitives import maxima
 from jaxclf.solvers.sequential import add, get, put, repeat, sequential, when
 from jaxclf.solvers.splits.criteria import Best, Level, Rules, combine, term, tie
 
@@ -25,6 +26,10 @@ class Table(NamedTuple):
     feature: Array
     row_above: Array
     row_below: Array
+
+    def reordered(self, order: Array) -> "Table":
+        """The same with feature `order[j]` as feature j."""
+        return self._replace(feature=namespace(order).argsort(order).astype(np.int32)[self.feature])
 
     def search(self, rules: Rules, level: Level) -> Array:
         """The `Best` of each slot."""
@@ -72,7 +77,7 @@ def _search(table: Table, rules: Rules, level: Level) -> Array:
 
 
 def _choose(table: Table, rules: Rules, weight: Array, counts: Array, dtype: Any) -> Array:
-    """The first of the best thresholds, from the (k, t) weights and counts above each."""
+    """The best threshold, from the (k, t) weights and counts above each; of equals, the first."""
     criterion = rules.criterion
 
     def add_class(label: Array, sums: Any) -> Any:
@@ -91,9 +96,11 @@ def _choose(table: Table, rules: Rules, weight: Array, counts: Array, dtype: Any
     costs = combine(above, upper, criterion) + combine(total - above, lower, criterion)
     costs = jnp.where(rules.allow(rows, above, rows[0], total), costs, jnp.inf)
     places = jnp.arange(len(costs), dtype=np.int32)
-    place = jnp.where(costs <= costs.min() + tie(total), places, len(costs) - 1).min()
-    feature = table.feature[place]
-    last = jnp.where((table.feature == feature) & (rows == rows[place]), places, 0).max()
+    least = -maxima(-costs)[0]
+    tied, none = costs <= least + tie(total), -np.iinfo(np.int32).max
+    feature = -maxima(jnp.where(tied, -table.feature, none))[0]
+    place = -maxima(jnp.where(tied & (table.feature == feature), -places, none))[0]
+    last = maxima(jnp.where((table.feature == feature) & (rows == rows[place]), places, 0))[0]
     decrease = combine(total, upper[0], criterion) - costs[place] + tie(total)
     best = Best(decrease, feature, place, table.row_above[last], table.row_below[place])
     return jnp.stack([value.astype(total.dtype) for value in best])
