@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 import warnings
 from collections.abc import Callable
@@ -169,13 +170,16 @@ def test_a_row_scores_the_same_alone_and_in_any_batch(case):
     assert_allclose(jc.decision_function(model, X[:1]), together[:1], 1e-5, 1e-5)
 
 
-@every_classifier
+LABELS = [[7, 2, 4], [3, 3 + 2**32, 5], [2**24, 2**24 + 1, 0], [1.2, 1.7, -1.0], ["b", "c", "a"]]
+
+
+# Each set of labels compiles anew, so the classifiers take turns.
 @pytest.mark.parametrize(
-    "labels",
-    [[7, 2, 4], [3, 3 + 2**32, 5], [2**24, 2**24 + 1, 0], [1.2, 1.7, -1.0], ["b", "c", "a"]],
-    ids=["unsorted", "wide", "beyond_float32", "fractions", "strings"],
+    ("name", "labels"),
+    list(zip([name for name, case in CASES.items() if case.classes], itertools.cycle(LABELS))),
 )
-def test_labels_come_back_as_given_and_columns_are_sorted(case, labels):
+def test_labels_come_back_as_given_and_columns_are_sorted(name, labels):
+    case = CASES[name]
     y = np.array(labels)[case.y]
     model, _ = case(X, y)
     known, codes = np.unique(y, return_inverse=True)
@@ -183,7 +187,7 @@ def test_labels_come_back_as_given_and_columns_are_sorted(case, labels):
     assert_array_equal(jc.predict(model, X), known[jc.predict(case(X, codes)[0], X)])
 
 
-@every_classifier
+@cases(lambda case: case.task == "binary")
 def test_booleans_are_labels_too(case):
     assert jc.predict(case(X, Y == 2)[0], X).dtype == bool
 

@@ -262,7 +262,7 @@ def _dense_scores(X: Array, row: Array, linear: Linear, clock: _Clock) -> Array:
     terms, part = _read(linear.w, clock) * X[row], X.shape[1] // _PARTIAL_SUMS
     *parts, rest = jnp.split(terms, part * np.arange(1, _PARTIAL_SUMS + 1), axis=1)
     halves = tuple(functools.reduce(jnp.add, parts[first::2]) for first in (0, 1))
-    return sum((*totals(*(half.T for half in halves)), *rest.T), linear.b)
+    return sum((*totals(*halves), *rest.T), linear.b)
 
 
 def _sparse_scores(X: SparseRows, row: Array, linear: Linear, clock: _Clock) -> Array:
