@@ -13,7 +13,7 @@ from jaxclf.core.mesh import row_shards
 from jaxclf.solvers.designs import Dense, RowSpace
 from jaxclf.solvers.objective import Objective, row_sums
 
-__all__ = ["Direction", "newton_system"]
+__all__ = ["Direction", "is_factorised", "newton_system"]
 
 _CHUNK = 256
 # The widest matrix to factorise, the widest that couples all classes, and the entries of all.
@@ -44,15 +44,12 @@ def newton_system(
         idle_bias: the curvature to assume for a bias that has none.
     """
     coupled, eps = objective.loss.coupled, jnp.finfo(curvature.dtype).eps
-    share = curvature / jnp.maximum(curvature.sum(0), jnp.finfo(curvature.dtype).tiny)
-    diagonal = curvature * (1 - share) if coupled else curvature
+    diagonal = curvature * (1 - _shares(curvature)) if coupled else curvature
     in_bias = row_sums(diagonal)
     is_bias = jnp.arange(objective.design.width + 1) == objective.design.width
     stiffness = jnp.where(is_bias, jnp.where(in_bias > 0, eps * in_bias, idle_bias), stiffness)
     invert, exact = _preconditioner(objective, curvature, diagonal, stiffness)
-
-    def bend(scores: Array) -> Array:
-        return curvature * (scores - (share * scores).sum(0) if coupled else scores)
+    bend = _bender(curvature, coupled)
 
     def centred(point: Array) -> Array:
         # Adding one vector to all classes leaves the loss alone, and only L1 can gain from it.
@@ -137,19 +134,42 @@ def _take_stock(
     return length, decrease + gain, settled | (exact & (abs(length - 1) < accuracy)), count + 1
 
 
+def _shares(curvature: Array) -> Array:
+    return curvature / jnp.maximum(curvature.sum(0), jnp.finfo(curvature.dtype).tiny)
+
+
+def _bender(curvature: Array, coupled: bool) -> Callable[[Array], Array]:
+    """The product with the loss's Hessian in the scores."""
+    if not coupled:
+        return lambda scores: curvature * scores
+    shares = _shares(curvature)
+    return lambda scores: curvature * (scores - (shares * scores).sum(0))
+
+
 def _ratio(numerator: Array, denominator: Array) -> Array:
     return jnp.where(denominator > 0, numerator / denominator, 0)
+
+
+def is_factorised(objective: Objective) -> bool:
+    """Whether the whole Hessian is factorised, so that its conditioning does not matter."""
+    design, outputs = objective.design, len(objective.loss.target)
+    too_wide = objective.loss.coupled and outputs * (design.width + 1) > _WIDEST_COUPLED
+    return _has_blocks(design, outputs) and not too_wide
+
+
+def _has_blocks(design: Any, outputs: int) -> bool:
+    size = design.width + 1
+    return isinstance(design, Dense) and size <= _WIDEST and outputs * size**2 <= _FACTOR_ENTRIES
 
 
 def _preconditioner(
     objective: Objective, curvature: Array, diagonal: Array, stiffness: Array
 ) -> tuple[Callable[[Array], tuple[Array, Array]], Any]:
     """An approximate inverse that gives a step and its image, and whether it is exact."""
-    design, (outputs, size), bias = objective.design, stiffness.shape, objective.bias
-    coupled = objective.loss.coupled
-    if not isinstance(design, Dense) or size > _WIDEST or outputs * size**2 > _FACTOR_ENTRIES:
-        return _diagonal_solver(objective, diagonal, stiffness), False
-    if coupled and outputs * size <= _WIDEST_COUPLED:
+    design, bias, coupled = objective.design, objective.bias, objective.loss.coupled
+    if not _has_blocks(design, len(stiffness)):
+        return _diagonal_solver(objective, curvature, diagonal, stiffness), False
+    if coupled and is_factorised(objective):
         hessian, exact = _coupled_hessian(design.X, bias, curvature, diagonal)
         solve = _cholesky_solver(hessian[None], stiffness.reshape(1, -1))
     else:
@@ -161,19 +181,25 @@ def _preconditioner(
 
 
 def _diagonal_solver(
-    objective: Objective, curvature: Array, stiffness: Array
+    objective: Objective, curvature: Array, diagonal: Array, stiffness: Array
 ) -> Callable[[Array], tuple[Array, Array]]:
-    """Scale each weight, and eliminate the bias, which is to centre rows that may be sparse."""
-    design, in_bias = objective.design, curvature.sum(1, keepdims=True) + stiffness[:, -1:]
-    share = objective.bias * curvature / in_bias
-    centre, scale = design.pull(share), 1
+    """Scale each weight, and eliminate the biases, which is to centre rows that may be sparse."""
+    design, coupled, scale = objective.design, objective.loss.coupled, 1
     if not isinstance(design, RowSpace):
-        scale = _ratio(1, design.squared().pull(curvature) + stiffness[:, :-1])
+        scale = _ratio(1, design.squared().pull(diagonal) + stiffness[:, :-1])
+    in_bias, bend = row_sums(diagonal) + stiffness[:, -1:], _bender(curvature, coupled)
+    if coupled:
+        among = jnp.fill_diagonal(-matmul(curvature, _shares(curvature).T), 0, inplace=False)
+        for_bias = _cholesky_solver(among[None], in_bias.T)
+    else:
+        for_bias, centre = lambda residual: residual / in_bias, design.pull(curvature)
 
     def solve(residual: Array) -> tuple[Array, Array]:
-        weights = scale * (residual[:, :-1] - centre * residual[:, -1:])
+        bias = for_bias(residual[:, -1:])
+        explained = design.pull(bend(bias)) if coupled else centre * bias
+        weights = scale * (residual[:, :-1] - explained)
         image = design.image(weights)
-        bias = residual[:, -1:] / in_bias - (share * image).sum(1, keepdims=True)
+        bias -= objective.bias * for_bias(row_sums(bend(image)))
         return jnp.concatenate([weights, bias], axis=1), image
 
     return solve

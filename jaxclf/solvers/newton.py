@@ -17,15 +17,31 @@ from jaxclf.core.fuse import fused
 from jaxclf.core.info import Status
 from jaxclf.core.pytree import pytree
 from jaxclf.solvers.certificate import Record, judge
-from jaxclf.solvers.hessian import Direction, newton_system
+from jaxclf.solvers.hessian import Direction, is_factorised, newton_system
 from jaxclf.solvers.line_search import find_root
 from jaxclf.solvers.objective import Objective, Problem, row_sums
 from jaxclf.solvers.terms import Squares, Term
 
 __all__ = ["State", "init", "step"]
 
-# σ grows by a factor whenever a move of the anchor leaves more than a share of the gap.
-_GROWTH, _SLOW_SHARE = 3.0, 0.2
+# σ grows whenever a move of the anchor leaves more than this share of the gap.
+_SLOW_SHARE = 0.2
+
+
+class _Pace(NamedTuple):
+    #: The factor on σ.
+    growth: float
+    #: The anchor moves once the smoothed problem's error is this share of the gap.
+    share: float
+    #: The roughest Newton direction that will do.
+    accuracy: float
+
+
+def _pace(objective: Objective) -> _Pace:
+    """A factorisation does not mind a large σ, but conjugate gradients slow down with it."""
+    if not objective.loss.kinked:
+        return _Pace(3.0, 0.1, 0.25)
+    return _Pace(3.0, 0.1, 0.05) if is_factorised(objective) else _Pace(1.2, 1.0, 0.25)
 
 
 @pytree
@@ -152,8 +168,7 @@ def _direction(
         damping = jnp.minimum(state.record.residual, 0.1) * lasso.C
         stiffness += jnp.where(distance > 0, damping / distance, 0)
     solve = newton_system(objective, curvature, stiffness, _idle_bias(objective, state))
-    # At a kink, σ magnifies any error of the direction into wrong multipliers.
-    accuracy = jnp.clip(state.record.residual**0.25, 1e-3, 0.05 if objective.loss.kinked else 0.25)
+    accuracy = jnp.clip(state.record.residual**0.25, 1e-3, _pace(objective).accuracy)
     return solve(jnp.where(running, -gradient, 0), accuracy)
 
 
@@ -164,7 +179,7 @@ def _move_anchor(problem: Problem, state: State, reached: Array, error: Array) -
     move = objective.total(mass * (reached - state.anchor) ** 2)
     limit = _largest_sigma(problem, state, reached)
     solved, sigma, last_gap, record = _plan_move(
-        state.record, state.sigma, state.last_gap, error, move, limit, problem.aim
+        state.record, state.sigma, state.last_gap, error, move, limit, problem.aim, _pace(objective)
     )
     anchor = jnp.where(solved, reached, state.anchor)
     return replace(state, anchor=anchor, sigma=sigma, last_gap=last_gap, record=record)
@@ -179,14 +194,22 @@ def _plan_move(
     move: Array,
     limit: Array,
     aim: Array,
+    pace: _Pace,
 ) -> tuple[Array, Array, Array, Record]:
     gap = record.gap
     # Rockafellar's rule measures the error against the move; without it the method can cycle.
-    solved = (error <= jnp.minimum(gap / 10, move / (2 * sigma))) & (gap > aim * record.scale / 2)
+    solved = (error <= jnp.minimum(pace.share * gap, move / (2 * sigma))) & (
+        gap > aim * record.scale / 2
+    )
     solved &= record.outcome == Status.RUNNING.value
     grow = solved & (gap > _SLOW_SHARE * last_gap) & (sigma < limit)
     record = record._replace(decrease=record.decrease + solved * gap, idle=record.idle * ~grow)
-    return solved, jnp.where(grow, _GROWTH * sigma, sigma), jnp.where(solved, gap, last_gap), record
+    return (
+        solved,
+        jnp.where(grow, pace.growth * sigma, sigma),
+        jnp.where(solved, gap, last_gap),
+        record,
+    )
 
 
 def _slopes(
