@@ -1,6 +1,6 @@
 """One gamma per feature against the best grid point, on svmguide1 with 16 noise columns added.
 
-Both see the same 400 training rows and folds. `tune` starts from the grid's best point.
+Both see the same 400 training rows and folds. `tune` starts from C=1 and γ=1/columns.
 """
 
 import jax
@@ -23,7 +23,7 @@ def trial(datasets: Datasets, seed: int, quick: bool) -> dict[str, float]:
     )
     folds = jc.selection.stratified_folds(clean.y, key=jax.random.key(seed))
     search = jc.selection.grid_search(jc.svm.fit, X, clean.y, _GRID, folds=folds)
-    start = search.best_params | {"gamma": np.full(X.shape[1], search.best_params["gamma"])}
+    start = {"C": 1.0, "gamma": np.full(X.shape[1], 1 / X.shape[1])}
     tuned = jc.selection.tune(jc.svm.fit, X, clean.y, start, folds=folds, steps=3 if quick else 50)
     without_noise = jc.selection.grid_search(jc.svm.fit, clean.X, clean.y, _GRID, folds=folds)
     real, noise = np.split(tuned.best_params["gamma"], [clean.X.shape[1]])

@@ -158,7 +158,8 @@ def _fit_calibrated(
     held_out, _ = study.run_all(fit, options, collect)
     scores, rows, weight = (array.reshape(-1, *array.shape[2:]) for array in held_out)
     plan = model.plan if isinstance(model, OneVsOne) else OneVsRest.plan
-    signs = plan(len(model.classes)).signs(namespace(data.y, rows).asarray(data.y)[rows])
+    members = Members.binary(data) if len(model.classes) == 2 else plan(len(model.classes))
+    signs = members.signs(namespace(data.y, rows).asarray(data.y)[rows])
     weight = weight[:, None] * (signs != 0) * (abs(scores) < -_ABSENT_SCORE / 2)
     slope, offset = _fit_columns(scores, signs > 0, weight, working_dtype(data.X))
     present = (data.class_weights() > 0).astype(np.float32)
