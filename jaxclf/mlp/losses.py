@@ -76,10 +76,11 @@ def batch_loss(model: Network, rows: Any, weight: Array, settings: Settings, key
     """The loss in the form that `solvers.descent` takes."""
     outputs, targets = _outputs_and_targets(model, rows, settings, key)
     if settings.loss == "squared":
-        squash = {"regression": jnp.asarray, "softmax": jax.nn.softmax}.get(
-            model.head, jax.nn.sigmoid
-        )
-        terms = (targets - squash(outputs)) ** 2
+        if model.head != "regression":
+            outputs = (
+                jax.nn.softmax(outputs) if model.head == "softmax" else jax.nn.sigmoid(outputs)
+            )
+        terms = (targets - outputs) ** 2
     elif model.head == "softmax":
         terms = -targets * jax.nn.log_softmax(outputs)
     else:

@@ -47,10 +47,10 @@ class Network(Model):
 
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
-    activation: Activation = static("relu")
-    head: str = static("binary")
-    classes: Classes | None = static(None)
-    vector: bool = static(True)
+    activation: Activation = static(default="relu")
+    head: str = static(default="binary")
+    classes: Classes | None = static(default=None)
+    vector: bool = static(default=True)
 
     def __post_init__(self) -> None:
         # Weights set by hand come as nested lists.
@@ -118,7 +118,8 @@ def init(
     if len(sizes) < 2 or not all(isinstance(s, int | np.integer) and s > 0 for s in sizes):
         raise ValueError(f"Layer sizes (features, *hidden, outputs) must be positive: {sizes}.")
     head = head or ("binary" if sizes[-1] == 1 else "softmax")
-    return Network(*_draw(key, tuple(sizes), np.dtype(dtype)), activation, head, classes)
+    weights, biases = _draw(key, tuple(sizes), np.dtype(dtype))
+    return Network(weights, biases, activation, head, classes)
 
 
 def apply(model: Network, X: Any) -> Array:

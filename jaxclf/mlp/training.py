@@ -241,7 +241,8 @@ class _Frame(NamedTuple):
             last = namespace(biases, self.level).asarray(biases[-1]) + self.level
             narrow = is_traced(last) or (np.abs(last).max() < 1e3 * self.variance**0.5)
             biases[-1] = last.astype(biases[-1].dtype) if narrow else last
-        return jax.tree.map(as_leaf, dataclasses.replace(model, weights=weights, biases=biases))
+        model = dataclasses.replace(model, weights=tuple(weights), biases=tuple(biases))
+        return jax.tree.map(as_leaf, model)
 
 
 def _first_network(
@@ -301,7 +302,7 @@ def _hold_out(data: Data, validation: Any, model: Network, key: Array) -> tuple[
         return data, _checked_batch(validation, model.head, model.classes)
     count = int(np.ceil(float(validation) * (n := len(data.weight))))
     require(0 < count < n, f"validation={validation} must leave rows on both sides, of {n}.")
-    order = jax.random.permutation(jax.random.fold_in(key, 2**31 - 1), n)
+    order: Array = jax.random.permutation(jax.random.fold_in(key, 2**31 - 1), n)
     columns = (data.X, data.y, data.weight)
     if is_traced(order, data):
         columns = (jnp.asarray(dense(data.X)), jnp.asarray(data.y), jnp.asarray(data.weight))

@@ -70,7 +70,8 @@ def fit(
     valid &= positive("min_samples_leaf", min_samples_leaf)
     valid &= positive("min_weight_fraction_leaf", min_weight_fraction_leaf, zero=True)
     valid &= positive("min_impurity_decrease", min_impurity_decrease, zero=True)
-    rows = widest = depth = bucket(len(data.y))
+    rows = widest = bucket(len(data.y))
+    depth: Any = rows
     if is_traced(max_depth):
         depth, valid = max_depth, valid & positive("max_depth", max_depth)
     elif max_depth is not None:
@@ -121,6 +122,7 @@ def _assemble(data: Data, state: growth.State, order: Array, criterion: str) -> 
 
 def _totals(child: Array, leaf: Array, column: Any, values: Array, width: int) -> Array:
     """(nodes, width) sums of the rows' values in each node."""
+    totals: Array
     if not is_traced(child):
         totals = np.zeros((len(child), width), values.dtype)
         np.add.at(totals, (leaf, column), values)
