@@ -52,4 +52,4 @@ def best_arguments(
     chosen = " ".join(f"--{name} {value:g}" for name, value in result.best_params.items())
     measure = "R²" if recipe.task == "regression" else "accuracy"
     say(f"Chose {chosen}: cross-validated {measure} {result.best_score:.4f} on {len(rows):,} rows.")
-    return fit_options(arguments | result.best_params)
+    return fit_options(fit, arguments | result.best_params)
