@@ -35,7 +35,7 @@ def problem(n):
 
 
 def network(X, y, **options):
-    return jc.mlp.fit(X, y, key=jax.random.key(0), hidden=(8,), epochs=30, **options)
+    return jc.mlp.fit(X, y, key=jax.random.key(0), hidden=(8,), epochs=30, tol=None, **options)
 
 
 FITS = {

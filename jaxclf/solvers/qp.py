@@ -94,6 +94,8 @@ def _solve_active_set(qp: QP, state: State) -> State:
 def _solve_blocks(qp: QP, state: State) -> State:
     """Solve block after block until the gap is under the goal, or a step's work is done."""
     (n, width), size = qp.points.shape, qp.sizes.block
+    # Judging a small problem is cheap, and shows early when its goal is lost in rounding.
+    budget = _STEP_WORK * min(n / 4096, 1) ** 2
 
     def solve_one(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, work, _ = carry
@@ -113,7 +115,7 @@ def _solve_blocks(qp: QP, state: State) -> State:
         state = replace(
             state, beta=beta, residuals=residuals, chosen=chosen, cache=cache, steps=steps
         )
-        return state, work, (chosen.gap > state.goal) & (work < _STEP_WORK)
+        return state, work, (chosen.gap > state.goal) & (work < budget)
 
     start = state, jnp.float32(0), state.current
     return jax.lax.while_loop(lambda carry: carry[2], solve_one, start)[0]
