@@ -21,6 +21,7 @@ CSV = "size,coat,kind\n1,fur,NA\n,fur,NA\n5,skin,None\n6,,None\n"
 codes = np.arange(24) % 3
 X = np.random.default_rng(0).normal(size=(24, 2)) + 2 * codes[:, None]
 three, two = np.array(["c", "a", "b"])[codes], codes > 0
+key = jax.random.key(0)
 
 
 def cauchy(scale, x, z):
@@ -64,11 +65,13 @@ FITS = {
     "one-vs-rest": lambda: jc.multiclass.one_vs_rest(jc.svm.fit_linear)(X, three),
     "one-vs-rest-own-fit": lambda: jc.multiclass.one_vs_rest(own_fit)(X, three),
     "calibrated": lambda: jc.calibrate(jc.multiclass.one_vs_one(jc.svm.fit))(X, three),
+    "nystrom": lambda: jc.approximate.nystrom(jc.linear.fit_least_squares, 8, key=key)(X, three),
+    "fourier": lambda: jc.approximate.fourier(jc.linear.fit_least_squares, 8, key=key)(X, three),
     "logistic": lambda: jc.linear.fit_logistic(X, three),
     "perceptron": lambda: jc.perceptron.fit(X, three, epochs=5),
     "naive-bayes": lambda: jc.naive_bayes.fit(X, three),
     "tree": lambda: jc.tree.fit(X, three),
-    "mlp": lambda: jc.mlp.fit(X, three, key=jax.random.key(0), hidden=(4, 3), epochs=20),
+    "mlp": lambda: jc.mlp.fit(X, three, key=key, hidden=(4, 3), epochs=20),
     "libsvm": imported,
     "csv": from_csv,
 }
