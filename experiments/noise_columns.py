@@ -40,7 +40,7 @@ def trial(datasets: Datasets, seed: int, quick: bool) -> dict[str, float]:
 
 
 def main(arguments: list[str] | None = None) -> dict:
-    return run(trial, __doc__, 5, arguments)
+    return run(trial, __doc__, 3, arguments)
 
 
 if __name__ == "__main__":

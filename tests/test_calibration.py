@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
@@ -90,7 +89,7 @@ def test_classes_too_small_to_hold_out_are_still_told_apart(y):
 def test_gradients_pass_through_the_sigmoid(X3, y3):
     def loss(C):
         model, _ = jc.calibrate(jc.svm.fit, folds=3)(X3, y3 % 2, kernel=RBF, C=C, tol=1e-9)
-        return jnp.log(jc.predict_proba(model, X3)[:, 0]).mean()
+        return (jc.predict_proba(model, X3)[:, 0] ** 2).mean()
 
     with jax.enable_x64():
         value, slope = jax.jit(jax.value_and_grad(loss))(2.0)
@@ -100,4 +99,4 @@ def test_gradients_pass_through_the_sigmoid(X3, y3):
 
 def test_a_regression_is_refused(X3, y3):
     with pytest.raises(ValueError, match="needs a classifier"):
-        jc.calibrate(jc.linear.fit_least_squares)(X3, y3)
+        jc.calibrate(jc.linear.fit_least_squares)(X3, X3[:, 0])
