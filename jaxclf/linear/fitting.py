@@ -116,7 +116,7 @@ def descend(
     loss: Loss, params: Any, rows: Any, weight: Array, criterion: Criterion, settings: Settings,
     fixed: Any,
 ) -> Descent:  # fmt: skip
-    """Run the optax loop as a convex fit does: keep the best epoch, and stop once it rests."""
+    """Run the optax loop until the loss has rested for a tenth of the epochs."""
     if not is_traced(criterion.C) and np.isinf(criterion.C):
         raise ValueError("A hard margin (C=inf) has no loss for an optimizer to descend.")
     return minimize(
@@ -131,7 +131,7 @@ def descend(
         key=settings.key,
         tol=_DESCENT_TOL if settings.tol is None else settings.tol,
         patience=max(settings.epochs // 10, 5),
-        keep_best=True,
+        keep_best=settings.batch_size is None,  # An epoch's minibatch losses judge no one point.
         progress=settings.progress,
     )
 
@@ -147,25 +147,22 @@ def _fit_by_descent(
     dtype: Any,
 ) -> tuple[Array, Info]:
     n = X.shape[0]
-    if not is_sparse(X):
-        X = pad_rows(X, n, dtype, origin)
-    else:
-        X = SparseRows.of(X, dtype) if settings.batch_size else Sparse.of(X, n, dtype).X
-    rows, weight = (X, pad_rows(target, n, dtype)), pad_rows(weight, n, dtype)
+    whole = Sparse.of(X, n, dtype).X if is_sparse(X) else pad_rows(X, n, dtype, origin)
+    drawn = SparseRows.of(X, dtype) if is_sparse(X) and settings.batch_size else whole
+    target, weight = pad_rows(target, n, dtype), pad_rows(weight, n, dtype)
     criterion = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), criterion)
     fixed = criterion, settings.bias
-    point, info, _ = descend(_loss, start.astype(dtype), rows, weight, criterion, settings, fixed)
-    point, problems = on_host(point), 1 if criterion.term.coupled else len(point)
-    values = info.objective
-    if problems > 1:
-        X = X[np.arange(n)] if isinstance(X, SparseRows) else X
-        values = _values(point, (X, rows[1]), weight, fixed)
-    whole = Info(info.status, info.steps, info.residual, values)
-    each = jax.tree.map(lambda field: on_host(field) * np.ones(problems, np.int8), whole)
-    point = point if is_traced(point) else point.astype(np.float64)
-    return point, dataclasses.replace(each, history=info.history)
+    point, info, _ = descend(
+        _loss, start.astype(dtype), (drawn, target), weight, criterion, settings, fixed
+    )
+    values = on_host(_values(point, (whole, target), weight, fixed))
+    each = np.ones(len(values), np.int8)
+    status, steps, residual = (on_host(a) * each for a in (info.status, info.steps, info.residual))
+    point = point if is_traced(point) else np.asarray(point, np.float64)
+    return point, Info(status, steps, residual, values, info.history)
 
 
+@jax.jit
 def _values(point: Array, rows: Any, weight: Array, fixed: Any) -> Array:
     criterion, bias = fixed
     return criterion.values(LinearModel(point[:, :-1].T, bias * point[:, -1]), *rows, weight)

@@ -18,7 +18,7 @@ __all__ = ["Objective", "Problem", "row_sums"]
 
 
 def row_sums(terms: Array) -> Array:
-    """(m, 1) sums of (m, n) terms. At middling lengths a product is four times faster on the CPU."""
+    """(m, 1) sums of (m, n) terms. At middling lengths a product is faster on the CPU."""
     if not 2**12 < terms.shape[1] <= 2**16:  # Beyond that it would also gather too much rounding.
         return terms.sum(1, keepdims=True)
     return matmul(terms, jnp.ones((terms.shape[1], 1), terms.dtype))
