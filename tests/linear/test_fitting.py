@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
@@ -57,8 +58,9 @@ def test_a_warm_start_saves_steps(case, X5):
     assert warm.steps < cold.steps
 
 
-def test_lanes_of_a_vmap_equal_their_solo_fits(case, X5):
-    fit, y = case
+@pytest.mark.parametrize("name", ["hinge", "softmax"])
+def test_lanes_of_a_vmap_equal_their_solo_fits(name, X5, y3):
+    fit, y = FITS[name][0], y3 % FITS[name][1]
     models, info = jax.jit(jax.vmap(lambda C: fit(X5, y, C=C)))(jnp.array([0.1, 1e4, np.nan]))
     assert info.status.tolist() == [jc.Status.CONVERGED] * 2 + [jc.Status.INVALID_INPUT]
     for lane, C in enumerate([0.1, 1e4]):
@@ -149,3 +151,20 @@ def test_many_sparse_members_equal_dense_ones(wide):
     (sparse, X), y = wide, np.arange(60) % 40
     fit = functools.partial(jc.multiclass.one_vs_rest(jc.svm.fit_linear), loss="squared_hinge")
     np.testing.assert_allclose(scores(fit, sparse, y), scores(fit, X, y), atol=1e-5)
+
+
+def test_gradient_on_sparse_rows_equals_the_dense_one(wide, y3):
+    def outcome(rows, C):
+        return (scores(jc.svm.fit_linear, rows, y3 == 0, C=C) ** 2).sum()
+
+    sparse, X = wide
+    expected = (outcome(X, 0.20001) - outcome(X, 0.19999)) / 2e-5
+    assert float(jax.grad(outcome, 1)(sparse, 0.2)) == pytest.approx(expected, rel=1e-2)
+
+
+@pytest.mark.parametrize("batch_size", [None, 30])
+def test_an_optimizer_trains_members_on_sparse_rows(wide, y3, batch_size):
+    fit, (sparse, X) = jc.multiclass.one_vs_rest(jc.linear.fit_logistic), wide
+    optimizer = optax.sgd(optax.exponential_decay(0.02, 300, 0.5))
+    _, info = fit(sparse, y3, optimizer=optimizer, batch_size=batch_size, epochs=5000)
+    np.testing.assert_allclose(info.objective, fit(X, y3)[1].objective, rtol=1e-3)

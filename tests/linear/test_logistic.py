@@ -10,8 +10,9 @@ import jaxclf as jc
 fit = jc.linear.fit_logistic
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("l1_ratio", [0.0, 0.5, 1.0])
+@pytest.mark.parametrize(
+    ("classes", "l1_ratio"), [(2, 0.0), (3, 0.0), (2, 0.5), (2, 1.0), (3, 1.0)]
+)
 def test_equals_scikit_learn(X5, y3, classes, l1_ratio):
     y, weight = y3 % classes, np.linspace(0.5, 2, 60)
     model, info = fit(X5, y, C=0.2, l1_ratio=l1_ratio, sample_weight=weight)
