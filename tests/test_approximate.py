@@ -34,7 +34,10 @@ def test_tiles_give_the_fit_on_stored_features(X3, y3, combinator, fit, tmp_path
     model, _ = combinator(fit, 16, key=KEY)(X3, y3, kernel=RBF, sample_weight=weight, cache_mb=0)
     features = model.features(X3)
     expected = jc.decision_function(fit(features, y3, sample_weight=weight)[0], features)
-    np.testing.assert_allclose(jc.decision_function(model, X3), expected, atol=2e-3)
+    difference = jc.decision_function(model, X3) - expected
+    if getattr(model.model, "probabilistic", False):  # A softmax leaves a common bias free.
+        difference -= difference.mean()
+    np.testing.assert_allclose(difference, 0, atol=2e-3)
     jc.save(tmp_path / "model", model)
     np.testing.assert_array_equal(
         jc.predict(jc.load(tmp_path / "model"), X3), jc.predict(model, X3)
