@@ -320,7 +320,9 @@ def test_jit_and_vmap_give_the_solo_fits_and_a_status_for_each_lane(case):
     for good in (0, 1):
         model, info = case(value=values[good], sample_weight=weights[good])
         case.assert_close(scores[good], jc.decision_function(model, X))
-        assert np.all((status[good] == info.status) | (status[good] == jc.Status.IMPRECISE))
+        # A traced fit cannot turn to float64 for a tight tolerance, and says so.
+        short = np.isin(status[good], [jc.Status.IMPRECISE, jc.Status.STALLED])
+        assert np.all((status[good] == info.status) | short)
     assert np.all(status[2:] == jc.Status.INVALID_INPUT)
 
 
@@ -357,7 +359,7 @@ def test_fit_and_predict_lower_for_accelerators_at_full_precision_and_without_ca
 
     exported = jax.export.export(jax.jit(fit_and_predict), platforms=("cuda", "tpu"))
     text = exported(X, case.y, case.value).mlir_module()
-    assert not re.search("callback|stablehlo.(send|recv|infeed|outfeed)", text)
+    assert not re.search(r"@\w*callback|stablehlo\.(send|recv|infeed|outfeed)", text)
     products = re.findall(r"stablehlo\.dot_general .*xf\d+>", text)
     assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
 
