@@ -26,7 +26,7 @@ def test_all_rows_as_landmarks_give_the_exact_svm(X3, y3, cache_mb):
         (nystrom, jc.multiclass.one_vs_one(jc.svm.fit_linear)),
         (nystrom, jc.svm.fit_crammer_singer),
         (fourier, functools.partial(jc.linear.fit_logistic, l1_ratio=0.5)),
-        (fourier, jc.linear.fit_least_squares),
+        (fourier, functools.partial(jc.linear.fit_least_squares, classes=(0, 1, 2))),
     ],
 )
 def test_tiles_give_the_fit_on_stored_features(X3, y3, combinator, fit, tmp_path):
