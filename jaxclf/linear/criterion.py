@@ -10,7 +10,7 @@ from jaxclf.core.data import Data, as_real, positive, require
 from jaxclf.core.members import Members
 from jaxclf.core.pytree import pytree, static
 from jaxclf.linear.model import LinearModel
-from jaxclf.solvers.terms import Term
+from jaxclf.solvers.newton.terms import Term
 
 __all__ = ["Criterion", "one_hot", "signs"]
 

@@ -23,12 +23,12 @@ from jaxclf.core.mesh import row_shards
 from jaxclf.core.sparse import is_sparse
 from jaxclf.linear.criterion import Criterion
 from jaxclf.linear.settings import Settings
-from jaxclf.solvers import newton
-from jaxclf.solvers.designs import Dense, Sparse, span
-from jaxclf.solvers.feature_design import feature_design
-from jaxclf.solvers.newton_derivative import attach_derivatives
-from jaxclf.solvers.objective import Objective, Problem
-from jaxclf.solvers.terms import Absolute, Hinge
+from jaxclf.solvers.newton import solver as newton
+from jaxclf.solvers.newton.derivative import attach_derivatives
+from jaxclf.solvers.newton.designs import Dense, Sparse, span
+from jaxclf.solvers.newton.feature_design import feature_design
+from jaxclf.solvers.newton.objective import Objective, Problem
+from jaxclf.solvers.newton.terms import Absolute, Hinge
 
 __all__ = ["constant", "fit_exactly", "state_objective", "state_problem"]
 

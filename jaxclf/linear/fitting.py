@@ -16,8 +16,8 @@ from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers.batches import SparseRows
 from jaxclf.solvers.descent import Descent, Loss, minimize
-from jaxclf.solvers.designs import Sparse
-from jaxclf.solvers.terms import Logistic, Softmax, Squares
+from jaxclf.solvers.newton.designs import Sparse
+from jaxclf.solvers.newton.terms import Logistic, Softmax, Squares
 
 __all__ = ["descend", "fit_columns", "fit_model", "sink_absent"]
 

@@ -12,7 +12,7 @@ from jaxclf.linear.criterion import Criterion, one_hot, signs
 from jaxclf.linear.fitting import fit_model
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
-from jaxclf.solvers.terms import Squares
+from jaxclf.solvers.newton.terms import Squares
 
 __all__ = ["fit_least_squares", "least_squares_loss"]
 
@@ -31,17 +31,17 @@ def fit_least_squares(
 ) -> tuple[LinearModel, Info]:
     """Minimise ½ Σᵢ ‖w·xᵢ + b - yᵢ‖² + ½ ridge ‖w‖² + lasso ‖w‖₁.
 
-    Floating-point or 2-dimensional `y` holds the targets of a regression. Any other `y`, or one
-    that comes with `classes`, holds labels, and each class is fitted as +1 against -1. `X` is
+    Numbers in `y` are the targets of a regression. Strings, booleans and any `y` that
+    comes with `classes` are labels, and each class is fitted as +1 against -1. `X` is
     (n, d), dense or sparse; `options` are those of `Settings`.
 
-    >>> model, info = fit_least_squares([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0])
+    >>> model, info = fit_least_squares([[0.0], [1.0], [2.0]], [1, 3, 5])
     >>> model.w.round(6).tolist(), model.b.round(6).tolist()
     ([2.0], 1.0)
     """
     y = y if is_traced(y) else np.asarray(y)
     options |= {"ridge": ridge, "lasso": lasso, "init": init, "mesh": mesh}
-    if classes is None and (y.ndim == 2 or np.issubdtype(y.dtype, np.inexact)):
+    if classes is None and (y.ndim == 2 or np.issubdtype(y.dtype, np.number)):
         return _regress(X, y, sample_weight=sample_weight, **options)
     return _classify(X, y, sample_weight=sample_weight, classes=classes, **options)
 

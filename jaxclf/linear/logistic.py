@@ -11,7 +11,7 @@ from jaxclf.linear.criterion import Criterion, one_hot, signs
 from jaxclf.linear.fitting import fit_columns, fit_model
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
-from jaxclf.solvers.terms import Logistic, Softmax
+from jaxclf.solvers.newton.terms import Logistic, Softmax
 
 __all__ = ["fit_logistic", "logistic_loss"]
 

@@ -24,8 +24,8 @@ from jaxclf.core.threads import in_parallel, worker_count
 from jaxclf.multiclass import OneVsRest
 from jaxclf.selection.held_out import Study, unwrap
 from jaxclf.selection.metrics import Metric
-from jaxclf.solvers import qp_path
-from jaxclf.solvers.box import Box
+from jaxclf.solvers.qp import path as qp_path
+from jaxclf.solvers.qp.box import Box
 from jaxclf.svm.dual import resolve_kernel
 from jaxclf.svm.job import Formulation, Job
 

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree
-from jaxclf.solvers.objective import Objective, Problem
+from jaxclf.solvers.newton.objective import Objective, Problem
 
 __all__ = ["State", "ceiling", "init", "step"]
 

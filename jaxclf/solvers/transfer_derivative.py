@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, matmul
-from jaxclf.solvers.designs import span
 from jaxclf.solvers.implicit import conjugate_gradients, differentiable
-from jaxclf.solvers.objective import Objective
+from jaxclf.solvers.newton.designs import span
+from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.transfer import State, ceiling
 
 __all__ = ["attach_derivatives"]

@@ -12,8 +12,9 @@ from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve
 from jaxclf.core.members import stack_rows
 from jaxclf.core.threads import in_parallel, worker_count
-from jaxclf.solvers import qp, qp_queue
-from jaxclf.solvers.box import Box
+from jaxclf.solvers.qp import queue as qp_queue
+from jaxclf.solvers.qp import solver as qp
+from jaxclf.solvers.qp.box import Box
 from jaxclf.svm.duplicates import Duplicates
 from jaxclf.svm.job import Job, cast
 from jaxclf.svm.model import KernelModel

@@ -31,9 +31,9 @@ from jaxclf.linear.fitting import descend, fit_model, sink_absent
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers import transfer
-from jaxclf.solvers.designs import Gram, KernelRows, span
-from jaxclf.solvers.objective import Objective
-from jaxclf.solvers.terms import CrammerSinger
+from jaxclf.solvers.newton.designs import Gram, KernelRows, span
+from jaxclf.solvers.newton.objective import Objective
+from jaxclf.solvers.newton.terms import CrammerSinger
 from jaxclf.solvers.transfer_derivative import attach_derivatives
 from jaxclf.svm.dual import resolve_kernel
 from jaxclf.svm.job import cast

@@ -11,7 +11,7 @@ from jaxclf.core.members import Members
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.standard import Linear, Lookup, Precomputed
-from jaxclf.solvers.box import Box
+from jaxclf.solvers.qp.box import Box
 from jaxclf.svm.model import KernelModel
 
 _MOST_DENSE_ENTRIES = 2**31

@@ -13,7 +13,7 @@ from jaxclf.linear.criterion import Criterion, signs
 from jaxclf.linear.fitting import fit_columns, fit_model
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
-from jaxclf.solvers.terms import Hinge, SquaredHinge
+from jaxclf.solvers.newton.terms import Hinge, SquaredHinge
 
 __all__ = ["fit_linear", "linear_loss"]
 

@@ -12,7 +12,7 @@ from jaxclf.core.labels import Classes
 from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel
-from jaxclf.solvers.box import Box
+from jaxclf.solvers.qp.box import Box
 from jaxclf.svm.dual import fit_dual, single
 from jaxclf.svm.job import Formulation
 from jaxclf.svm.model import KernelModel

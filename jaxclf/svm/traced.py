@@ -12,10 +12,10 @@ from jaxclf.core.loop import solve
 from jaxclf.core.members import stack_rows
 from jaxclf.core.mesh import row_shards
 from jaxclf.core.sparse import dense
-from jaxclf.solvers import qp
-from jaxclf.solvers.qp_derivative import with_derivatives
-from jaxclf.solvers.qp_queue import Outcome
-from jaxclf.solvers.qp_sharded import solve_sharded
+from jaxclf.solvers.qp import solver as qp
+from jaxclf.solvers.qp.derivative import with_derivatives
+from jaxclf.solvers.qp.queue import Outcome
+from jaxclf.solvers.qp.sharded import solve_sharded
 from jaxclf.svm.job import Job, cast
 from jaxclf.svm.model import KernelModel
 

@@ -3,9 +3,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxclf.solvers.box import Box
-from jaxclf.solvers.pivoting import pivot_block
-from jaxclf.solvers.smo import solve_block
+from jaxclf.solvers.qp.box import Box
+from jaxclf.solvers.qp.pivoting import pivot_block
+from jaxclf.solvers.qp.smo import solve_block
 
 pivot, smo = jax.jit(pivot_block), jax.jit(solve_block)
 

@@ -6,7 +6,7 @@ from jax.flatten_util import ravel_pytree
 
 import jaxclf as jc
 from jaxclf.kernels import RBF, Laplacian, Linear
-from jaxclf.solvers import qp_derivative
+from jaxclf.solvers.qp import derivative as qp_derivative
 from tests.svm.reference import two_blobs
 
 X, y = two_blobs(0, n=50, width=3, distance=1.5)

@@ -114,7 +114,9 @@ ROWS = [
         speedup=1,
         allowance=0.002,
     ),
-    _row("Kernel SVM, large: generated 200,000 x 20", lambda d: d.generated(200_000, 20), 1, peers=()),
+    _row(
+        "Kernel SVM, large: generated 200,000 x 20", lambda d: d.generated(200_000, 20), 1, peers=()
+    ),
     _row(
         "Kernel SVM, large: Fashion-MNIST 60,000 standardised",
         lambda data: data.fashion().standardised(),

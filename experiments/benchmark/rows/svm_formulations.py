@@ -41,7 +41,9 @@ def _ours(name: str, split: Split) -> Contender:
 def _peer(module: str, name: str, split: Split) -> Contender:
     estimator = getattr(importlib.import_module(module), name)
     return Contender(
-        fit=lambda: estimator(gamma=_GAMMA, cache_size=2000, **_FITS[name][1]).fit(split.X, split.y),
+        fit=lambda: estimator(gamma=_GAMMA, cache_size=2000, **_FITS[name][1]).fit(
+            split.X, split.y
+        ),
         objective=lambda fitted: _objective(name, split, fitted.support_, fitted.dual_coef_),
     )
 

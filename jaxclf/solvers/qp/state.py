@@ -5,10 +5,10 @@ from typing import NamedTuple
 from jaxclf.core.arrays import Array
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
-from jaxclf.solvers.box import Box
-from jaxclf.solvers.row_cache import RowCache
-from jaxclf.solvers.shards import ONE_DEVICE, Shards
-from jaxclf.solvers.working_set import WorkingSet
+from jaxclf.solvers.qp.box import Box
+from jaxclf.solvers.qp.row_cache import RowCache
+from jaxclf.solvers.qp.shards import ONE_DEVICE, Shards
+from jaxclf.solvers.qp.working_set import WorkingSet
 
 _ACTIVE_ROWS = 4096
 _ACTIVE_CACHE = 1920  # Under 32 MB in float32, which the allocator reuses without page faults.

@@ -14,8 +14,8 @@ from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree
-from jaxclf.solvers import qp
 from jaxclf.solvers.primitives import at, overwrite, take
+from jaxclf.solvers.qp import solver as qp
 
 
 class Outcome(NamedTuple):

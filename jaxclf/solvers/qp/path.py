@@ -11,11 +11,11 @@ from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import weighted_sum
-from jaxclf.solvers.box import Box
-from jaxclf.solvers.pivoting import pivot_block
 from jaxclf.solvers.primitives import at, chunks_in, largest_first, overwrite, put, take, totals
-from jaxclf.solvers.smo import solve_block
-from jaxclf.solvers.working_set import WorkingSet
+from jaxclf.solvers.qp.box import Box
+from jaxclf.solvers.qp.pivoting import pivot_block
+from jaxclf.solvers.qp.smo import solve_block
+from jaxclf.solvers.qp.working_set import WorkingSet
 
 __all__ = ["Path", "State", "init", "step"]
 

@@ -7,9 +7,9 @@ from jax.sharding import PartitionSpec
 
 from jaxclf.core.loop import solve
 from jaxclf.core.mesh import ROWS, row_shards
-from jaxclf.solvers import qp
-from jaxclf.solvers.qp_queue import Outcome
-from jaxclf.solvers.shards import Shards
+from jaxclf.solvers.qp import solver as qp
+from jaxclf.solvers.qp.queue import Outcome
+from jaxclf.solvers.qp.shards import Shards
 
 
 def solve_sharded(problem: qp.QP) -> Outcome:

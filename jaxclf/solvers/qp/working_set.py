@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.pytree import pytree
-from jaxclf.solvers.box import Box, midpoint
 from jaxclf.solvers.primitives import largest_first, put, scramble
-from jaxclf.solvers.shards import ONE_DEVICE, Shards
+from jaxclf.solvers.qp.box import Box, midpoint
+from jaxclf.solvers.qp.shards import ONE_DEVICE, Shards
 
 
 @pytree

@@ -10,8 +10,8 @@ import numpy as np
 from jaxclf.core.arrays import Array, matmul
 from jaxclf.core.fuse import fused
 from jaxclf.core.mesh import row_shards
-from jaxclf.solvers.designs import Dense, RowSpace
-from jaxclf.solvers.objective import Objective, row_sums
+from jaxclf.solvers.newton.designs import Dense, RowSpace
+from jaxclf.solvers.newton.objective import Objective, row_sums
 
 __all__ = ["Direction", "is_factorised", "newton_system"]
 

@@ -10,7 +10,7 @@ from jaxclf.core.pytree import pytree
 from jaxclf.core.sparse import dense
 from jaxclf.kernels.features import FeatureMap
 from jaxclf.kernels.products import kernel_matmul
-from jaxclf.solvers.designs import Dense
+from jaxclf.solvers.newton.designs import Dense
 
 __all__ = ["feature_design"]
 

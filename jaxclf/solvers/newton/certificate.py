@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import Status, first_status
-from jaxclf.solvers.designs import RowSpace
-from jaxclf.solvers.objective import Objective, Problem
+from jaxclf.solvers.newton.designs import RowSpace
+from jaxclf.solvers.newton.objective import Objective, Problem
 
 __all__ = ["Record", "judge"]
 

@@ -17,14 +17,14 @@ from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import first_status
 from jaxclf.kernels.products import weighted_sum
-from jaxclf.solvers.box import Box
 from jaxclf.solvers.primitives import at, put, scramble, take
-from jaxclf.solvers.qp_state import QP, Sizes, State
-from jaxclf.solvers.qp_verdict import judge
-from jaxclf.solvers.row_cache import RowCache
-from jaxclf.solvers.shards import ONE_DEVICE
-from jaxclf.solvers.smo import solve_block
-from jaxclf.solvers.working_set import WorkingSet
+from jaxclf.solvers.qp.box import Box
+from jaxclf.solvers.qp.row_cache import RowCache
+from jaxclf.solvers.qp.shards import ONE_DEVICE
+from jaxclf.solvers.qp.smo import solve_block
+from jaxclf.solvers.qp.state import QP, Sizes, State
+from jaxclf.solvers.qp.verdict import judge
+from jaxclf.solvers.qp.working_set import WorkingSet
 
 __all__ = ["QP", "Sizes", "State", "init", "step"]
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
-from jaxclf.solvers.box import Box
 from jaxclf.solvers.primitives import at, maxima, position, tagged
+from jaxclf.solvers.qp.box import Box
 
 __all__ = ["pivot_block"]
 

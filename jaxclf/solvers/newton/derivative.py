@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from jaxclf.core.arrays import Array
-from jaxclf.solvers.hessian import newton_system
 from jaxclf.solvers.implicit import differentiable
-from jaxclf.solvers.newton import State
-from jaxclf.solvers.objective import Objective
+from jaxclf.solvers.newton.hessian import newton_system
+from jaxclf.solvers.newton.objective import Objective
+from jaxclf.solvers.newton.solver import State
 
 __all__ = ["attach_derivatives"]
 

@@ -15,8 +15,8 @@ from jaxclf.core.arrays import Array, matmul
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import kernel_matmul, weighted_sum
-from jaxclf.solvers.box import Box
 from jaxclf.solvers.implicit import conjugate_gradients, differentiable
+from jaxclf.solvers.qp.box import Box
 
 # The free block is factorised at the first of these sizes that holds it; past the last, it is
 # solved without being formed.

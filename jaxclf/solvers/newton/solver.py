@@ -16,11 +16,11 @@ from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import Status
 from jaxclf.core.pytree import pytree
-from jaxclf.solvers.certificate import Record, judge
-from jaxclf.solvers.hessian import Direction, is_factorised, newton_system
-from jaxclf.solvers.line_search import find_root
-from jaxclf.solvers.objective import Objective, Problem, row_sums
-from jaxclf.solvers.terms import Squares, Term
+from jaxclf.solvers.newton.certificate import Record, judge
+from jaxclf.solvers.newton.hessian import Direction, is_factorised, newton_system
+from jaxclf.solvers.newton.line_search import find_root
+from jaxclf.solvers.newton.objective import Objective, Problem, row_sums
+from jaxclf.solvers.newton.terms import Squares, Term
 
 __all__ = ["State", "init", "step"]
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import Status, first_status
-from jaxclf.solvers.box import Box, midpoint
 from jaxclf.solvers.primitives import maxima, take, totals
-from jaxclf.solvers.qp_state import QP, State
+from jaxclf.solvers.qp.box import Box, midpoint
+from jaxclf.solvers.qp.state import QP, State
 
 _AUDITED_ROWS = 32
 

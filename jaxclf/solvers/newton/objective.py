@@ -11,8 +11,8 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, matmul
 from jaxclf.core.pytree import pytree, static
-from jaxclf.solvers.designs import RowSpace
-from jaxclf.solvers.terms import Absolute, Term
+from jaxclf.solvers.newton.designs import RowSpace
+from jaxclf.solvers.newton.terms import Absolute, Term
 
 __all__ = ["Objective", "Problem", "row_sums"]
 

@@ -1,0 +1,1 @@
+"""Newton's method for the linear models; start at `objective` and `solver`."""
