@@ -18,7 +18,7 @@ from jaxclf.core.arrays import (
 from jaxclf.core.data import Data, labelled
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.labels import Classes
-from jaxclf.core.members import MEMBER_FITS, SPREAD_FITS, Fit, Members, stack_rows
+from jaxclf.core.members import MEMBER_FITS, SPREAD_FITS, Fit, Members, stack_rows, without_partials
 from jaxclf.core.mesh import fit_sharded
 from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
@@ -109,7 +109,7 @@ class OneVsRest(_Ensemble):
 
 @pytree
 class OneVsOne(_Ensemble):
-    """Members are the pairs (0, 1), (0, 2), ..., (1, 2), ...; a positive score votes for the second."""
+    """Members are the pairs (0, 1), (0, 2), ..., (1, 2), ...; positive votes for the second."""
 
     plan = staticmethod(Members.pairs)
 
@@ -161,13 +161,13 @@ class Stack(Model):
 
 
 @functools.lru_cache(maxsize=64)
-def _ensemble_of(kind: type[_Ensemble], fit: Fit) -> Fit:
+def _ensemble_of(kind: Any, fit: Fit) -> Fit:
     """The same function for the same arguments, so that `jit` knows it again."""
     return functools.partial(_fit_ensemble, kind, fit)
 
 
 def _fit_ensemble(
-    kind: type[_Ensemble],
+    kind: Any,
     fit: Fit,
     X: Any,
     y: Any,
@@ -176,8 +176,7 @@ def _fit_ensemble(
     classes: Any = None,
     **options: Any,
 ) -> tuple[Model, Info]:
-    while isinstance(fit, functools.partial) and not fit.args:
-        fit, options = fit.func, fit.keywords | options
+    fit, options = without_partials(fit, options)
     mesh = options.pop("mesh", None)
     if mesh is not None and (mesh.is_multi_process or fit not in SPREAD_FITS):
         whole = _ensemble_of(kind, fit)

@@ -102,5 +102,5 @@ def test_very_negative_scores_still_give_probabilities(X3, y3):
 
 
 def test_a_binary_fit_points_to_the_ensembles(X3, y3):
-    with pytest.raises(ValueError, match="3 classes.*one_vs_one"):
+    with pytest.raises(ValueError, match=r"3 classes.*one_vs_one"):
         jc.svm.fit(X3, y3)

@@ -28,7 +28,7 @@ class Data:
     y: Array
     weight: Array
     valid: Any
-    classes: Classes | None = static(None)
+    classes: Classes | None = static(default=None)
 
     def requiring(self, valid: Any) -> "Data":
         """The same rows, valid only if `valid` holds too."""
@@ -122,7 +122,7 @@ def positive(name: str, value: Any, *, zero: bool = False, infinite: bool = Fals
 def as_real(name: str, value: Any) -> Array:
     """`value` as a float32 or float64 array, without a copy if it is one."""
     if is_traced(value):
-        array = jnp.asarray(value)
+        array: Array = jnp.asarray(value)
         return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
     try:
         array = np.asarray(value)

@@ -1,5 +1,6 @@
 """The binary problems that make up a multiclass ensemble."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -71,3 +72,10 @@ def stack_rows(rows: list[np.ndarray], size: int | None = None) -> tuple[np.ndar
     stacked = np.zeros(real.shape, np.int32)
     stacked[real] = np.concatenate(rows)
     return stacked, real
+
+
+def without_partials(fit: Any, options: dict[str, Any]) -> tuple[Fit, dict[str, Any]]:
+    """The function under any `functools.partial` of keywords, and those keywords with `options`."""
+    while isinstance(fit, functools.partial) and not fit.args:
+        fit, options = fit.func, fit.keywords | options
+    return fit, options

@@ -92,7 +92,7 @@ def fit_sharded(
 
 
 def _checked(fit: Fit, mesh: Mesh, X: Any, y: Any, weight: Any, options: dict[str, Any]) -> Data:
-    """This host's rows. For a classifier, `options["classes"]` becomes the codes of all hosts' labels."""
+    """This host's rows. For a classifier, `options["classes"]` becomes the labels' codes."""
     regression = options.get("head") in ("regression", "multilabel")
     if regression or "classes" not in inspect.signature(fit).parameters:
         return unlabelled(X, weight) if y is None else with_targets(X, y, weight)

@@ -18,7 +18,7 @@ _worker = threading.local()
 
 @contextlib.contextmanager
 def spread_over(mesh: jax.sharding.Mesh | None) -> Iterator[None]:
-    """Within this block, `in_parallel` gives a thread to each of this process's devices in `mesh`."""
+    """Within this block, `in_parallel` has a thread for each local device of `mesh`."""
     token = _devices.set(_devices.get() if mesh is None else mesh.local_devices)
     try:
         yield

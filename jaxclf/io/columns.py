@@ -46,7 +46,7 @@ class Columns:
     numbers: tuple[NumberColumn, ...]
     texts: tuple[TextColumn, ...]
     target: str | None = static()
-    has_header: bool = static(True)
+    has_header: bool = static(default=True)
 
     @classmethod
     def learn(

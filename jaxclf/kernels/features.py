@@ -98,8 +98,8 @@ def nystrom_features(
     [[1.0, 0.368], [0.368, 1.0]]
     """
     kernel, data, origin = _checked(kernel, X, size, sample_weight)
-    n, width, dtype = *data.X.shape, working_dtype(data.X)
-    size = min(size, n if is_traced(data.weight) else np.count_nonzero(data.weight))
+    (n, width), dtype = data.X.shape, working_dtype(data.X)
+    size = min(size, n if is_traced(data.weight) else int(np.count_nonzero(data.weight)))
     rows, drawn = map(on_host, _draw(key, data.weight.astype(dtype), size))
     chosen = jnp.asarray(dense(data.X))[rows] if is_traced(data.X, rows) else dense(data.X[rows])
     vectors = pad_rows(chosen, size, dtype, origin)
@@ -108,7 +108,9 @@ def nystrom_features(
     ridge = max(np.finfo(dtype).eps, 1e-12) * 2 * K.trace() + np.finfo(dtype).tiny ** 0.5
     if is_traced(K):
         factor = jnp.linalg.cholesky(K + ridge * jnp.eye(size, dtype=dtype))
-        inverse = jax.scipy.linalg.solve_triangular(factor, jnp.eye(size, dtype=dtype), lower=True)
+        inverse: Array = jax.scipy.linalg.solve_triangular(
+            factor, jnp.eye(size, dtype=dtype), lower=True
+        )
     else:
         inverse = _inverse_factor(K + ridge * np.eye(size))
     mixing = (inverse * drawn).T.astype(dtype)
@@ -142,7 +144,7 @@ class Cosine(Kernel):
             * np.pi
             * (0.25 - abs(turns - jax.lax.round(turns, jax.lax.RoundingMethod.TO_NEAREST_EVEN)))
         )
-        series = 0.0
+        series: Array = 0.0
         for k in reversed(range(10 if X.dtype == np.float64 else 6)):
             series = 1 / math.factorial(2 * k + 1) - series * angle**2
         return series * angle

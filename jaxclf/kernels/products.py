@@ -94,7 +94,7 @@ def kernel_matmul(
         def add(total: Array, left: Array) -> tuple[Array, None]:
             return total + jax.checkpoint(tile_product, prevent_cse=False)(top, tile, left), None
 
-        return jax.lax.scan(add, zeros, np.arange(0, len(Z), columns, np.int32))[0]
+        return jax.lax.scan(add, zeros, np.arange(0, len(Z), columns, dtype=np.int32))[0]
 
     zeros = jnp.zeros((rows, *V.shape[1:]), V.dtype)
     return map_tiles(row_of_tiles, X, rows)

@@ -108,7 +108,7 @@ def _outputs_and_targets(model: Network, rows: Any, settings: Settings, key: Any
         model = dataclasses.replace(model, biases=(first, *model.biases[1:]))
     outputs = forward(model, X, settings.dropout, key)[-1]
     if model.head == "softmax":
-        return outputs, jax.nn.one_hot(y, outputs.shape[1], dtype=outputs.dtype)
+        return outputs, jax.nn.one_hot(y.astype(int), outputs.shape[1], dtype=outputs.dtype)
     if y.size != outputs.size:
         raise ValueError(f"y has shape {y.shape}, but the network has {outputs.shape[1]} outputs.")
     return outputs, jnp.asarray(y, outputs.dtype).reshape(outputs.shape)

@@ -13,7 +13,7 @@ import numpy as np
 from jaxclf.core.arrays import Array, is_staged, is_traced, namespace, on_host
 from jaxclf.core.data import unlabelled
 from jaxclf.core.info import Info
-from jaxclf.core.members import Fit, stack_rows
+from jaxclf.core.members import Fit, stack_rows, without_partials
 from jaxclf.core.model import Model
 from jaxclf.core.sparse import is_sparse
 from jaxclf.core.threads import in_parallel
@@ -91,7 +91,7 @@ class Study(NamedTuple):
         return stack_rows([np.flatnonzero(test) for test in self.folds.test])
 
 
-def fit_options(fit: Fit, options: dict[str, Any]) -> dict[str, Any]:
+def fit_options(fit: Any, options: dict[str, Any]) -> dict[str, Any]:
     """`options` with `gamma`, `coef0` and `degree` put in the kernel, unless `fit` takes them."""
     kernel = options.get("kernel")
     while isinstance(fit, functools.partial):  # A combinator's last function is the fit inside it.
@@ -109,12 +109,11 @@ def fit_options(fit: Fit, options: dict[str, Any]) -> dict[str, Any]:
 
 def unwrap(fit: Fit) -> tuple[Any, Fit, dict[str, Any]]:
     """The kind of ensemble that a fit makes, or None; the fit inside; and its bound keywords."""
-    ensemble, keywords = None, {}
+    ensemble: Any = None
+    keywords: dict[str, Any] = {}
     if isinstance(fit, functools.partial) and fit.args[:1] in ((OneVsOne,), (OneVsRest,)):
         (ensemble, fit), keywords = fit.args, fit.keywords
-    if isinstance(fit, functools.partial) and not fit.args:
-        fit, keywords = fit.func, fit.keywords | keywords
-    return ensemble, fit, keywords
+    return ensemble, *without_partials(fit, keywords)
 
 
 def _without_history(info: Info) -> Info:

@@ -190,4 +190,5 @@ class _Given(Model):
 def _combiner(ensemble: Any, data: Data) -> Callable[[Array], Array]:
     """From members' scores to the model's."""
     present = (data.class_weights() > 0).astype(np.float32)
-    return (ensemble or OneVsRest)(_Given(), present, data.classes).scores
+    kind: Any = ensemble or OneVsRest
+    return kind(_Given(), present, data.classes).scores

@@ -151,7 +151,7 @@ class _Objective:
     key: Array | None
     l1: Any
     loss: Loss = static()
-    differentiated: bool = static(False)
+    differentiated: bool = static(default=False)
 
     def __call__(self, params: Any, rows: Any, weight: Array, key: Array | None) -> Array:
         value = self.loss(params, rows, weight, self.fixed, key)
@@ -179,7 +179,7 @@ class _Problem:
     keep_best: bool = static()
     history_size: int = static()
     #: Minibatches in one step; None for a whole epoch of unpadded rows.
-    stride: int | None = static(None)
+    stride: int | None = static(default=None)
 
 
 @pytree
@@ -305,7 +305,8 @@ def _end_epoch(problem: _Problem, state: _State, loss: Array) -> _State:
     loss = watched = loss.astype(state.loss.dtype)
     history = {"loss": state.history["loss"].at[state.steps].set(loss)}
     if problem.validation is not None:
-        watched = problem.monitor(state.params, *problem.validation, problem.objective.fixed, None)
+        rows, weight = problem.validation
+        watched = problem.monitor(state.params, rows, weight, problem.objective.fixed, None)
         watched = watched.astype(loss.dtype)
         history["validation"] = state.history["validation"].at[state.steps].set(watched)
     gain = (state.lowest - watched).astype(loss.dtype)
@@ -346,7 +347,7 @@ def _update(
     loss = functools.partial(objective, rows=rows, weight=weight, key=key)
     value, grads = jax.value_and_grad(loss)(params)
     if objective.l1 is not None:
-        l1 = jax.tree.structure(params).unflatten(jax.tree.leaves(objective.l1))
+        l1 = jax.tree.unflatten(jax.tree.structure(params), jax.tree.leaves(objective.l1))
         grads = jax.tree.map(_steepest, grads, params, l1)
     if objective.differentiated:  # Adam's square root has no derivative at a gradient of zero.
         grads = jax.tree.map(lambda grad: jnp.where(grad == 0, _NEGLIGIBLE, grad), grads)

@@ -47,7 +47,7 @@ def _attach_jvp(conditions: Any, linear_solver: Any, primals: Any, tangents: Any
     # Leaves that do not move stay constants, so that nobody pays for a derivative in X unasked.
     moving = {
         position: tangent
-        for position, tangent in enumerate(structure.flatten_up_to(tangents[1]))
+        for position, tangent in enumerate(jax.tree.leaves(tangents[1]))
         if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
     }
     if not moving:
@@ -55,7 +55,7 @@ def _attach_jvp(conditions: Any, linear_solver: Any, primals: Any, tangents: Any
 
     def residuals(moved: dict[int, Any]) -> Any:
         merged = [moved.get(position, leaf) for position, leaf in enumerate(leaves)]
-        return conditions(solution, structure.unflatten(merged))
+        return conditions(solution, jax.tree.unflatten(structure, merged))
 
     _, change = jax.jvp(
         residuals, ({position: leaves[position] for position in moving},), (moving,)

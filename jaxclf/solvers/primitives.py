@@ -1,4 +1,4 @@
-"""Array operations for inner loops, in the forms that XLA compiles to the fewest, fastest kernels."""
+"""Array operations for inner loops, in the forms that XLA compiles to few, fast kernels."""
 
 import jax
 import jax.numpy as jnp

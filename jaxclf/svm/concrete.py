@@ -106,7 +106,8 @@ def _solve_members(
             start = np.zeros(own.shape)
             if starts is not None:
                 start += [
-                    np.bincount(*starts[m], points.shape[0])[own[k]] for k, m in enumerate(padded)
+                    np.bincount(starts[m][0], starts[m][1], points.shape[0])[own[k]]
+                    for k, m in enumerate(padded)
                 ]
             start = cast(box, np.float64).feasible(start).astype(dtype)
         problem = qp_queue.Queue(

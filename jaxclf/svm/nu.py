@@ -1,4 +1,4 @@
-"""The ν-parametrised support vector classifier (Schölkopf, Smola, Williamson and Bartlett, 2000)."""
+"""The ν support vector classifier (Schölkopf, Smola, Williamson and Bartlett, 2000)."""
 
 from typing import Any
 

@@ -55,8 +55,10 @@ def fit_primal(
     objective = on_host(_objectives(params, product, rows, weight))
     each = np.ones(len(objective), np.int32)
     status, steps, residual = (on_host(a) * each for a in (info.status, info.steps, info.residual))
-    leaves = map(as_leaf, (points, on_host(params[0]) * (signs != 0), params[1]))
-    model = KernelModel(kernel, *leaves, origin, np.arange(n, dtype=np.int32), width, data.classes)
+    points, coef, bias = map(as_leaf, (points, on_host(params[0]) * (signs != 0), params[1]))
+    model = KernelModel(
+        kernel, points, coef, bias, origin, np.arange(n, dtype=np.int32), width, data.classes
+    )
     return model, flag_invalid(Info(status, steps, residual, -objective), valid)
 
 

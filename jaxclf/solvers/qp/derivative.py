@@ -41,7 +41,7 @@ class _Face:
 def with_derivatives(
     kernel: Kernel, points: Array, box: Box, beta: Array, residuals: Array
 ) -> tuple[Array, Array, Array]:
-    """The solution, its (groups,) bias and its objective, differentiable in kernel, points and box."""
+    """β, the (groups,) bias and the objective, differentiable in the kernel, points and box."""
     fixed = jax.lax.stop_gradient(box)
     bias, free = fixed.bias(beta, residuals), fixed.is_free(beta)
     # A row of weight zero sits on both bounds; it follows the one that it presses against.
@@ -115,7 +115,7 @@ def _solve_saddle(face: _Face, top: Array, bottom: Array) -> tuple[Array, Array]
     """Solve K u + Aᵀb = top and A u = bottom on the free rows, where A holds their groups."""
     n, count = len(top), face.free.sum()
     sizes = sorted({min(size, n) for size in _BLOCK_SIZES})
-    methods = [functools.partial(_by_cholesky, size) for size in sizes]
+    methods: list[Any] = [functools.partial(_by_cholesky, size) for size in sizes]
     methods += [_by_conjugate_gradients] * (n > sizes[-1])
     moving, bias = jax.lax.switch((count > jnp.array(sizes)).sum(), methods, face, top, bottom)
     return jnp.where(face.free, moving, top), jnp.where(

@@ -6,10 +6,10 @@ import jax
 
 
 class Shards(NamedTuple):
-    """The `count` devices along the mesh axes `axes`, as seen from inside `jax.shard_map`."""
+    """The devices along the mesh axes `axes`, as seen from inside `jax.shard_map`."""
 
     axes: tuple[str, ...] = ()
-    count: int = 1
+    devices: int = 1
 
     def gather(self, tree: Any) -> Any:
         """All devices' rows, end to end."""
@@ -17,7 +17,9 @@ class Shards(NamedTuple):
 
     def own(self, array: Any) -> Any:
         """This device's rows of a gathered array."""
-        return array.reshape(self.count, -1)[jax.lax.axis_index(self.axes)] if self.axes else array
+        return (
+            array.reshape(self.devices, -1)[jax.lax.axis_index(self.axes)] if self.axes else array
+        )
 
     def sum(self, tree: Any) -> Any:
         return jax.lax.psum(tree, self.axes) if self.axes else tree

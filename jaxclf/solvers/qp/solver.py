@@ -38,7 +38,7 @@ _BLOCK_SHARE, _ACTIVE_SHARE = 0.1, 0.05
 
 def init(qp: QP) -> State:
     zeros, sizes = jnp.zeros_like(qp.box.target), qp.sizes
-    first = sizes.block if qp.is_one_active_set else sizes.active // qp.shards.count
+    first = sizes.block if qp.is_one_active_set else sizes.active // qp.shards.devices
     return State(
         beta=zeros if qp.start is None else qp.start,
         applied=zeros,
@@ -151,7 +151,7 @@ def _catch_up(qp: QP, state: State) -> State:
     n, width = qp.points.shape
     size = min(_CATCH_UP_ROWS, n)
     affordable = min(int(_STEP_WORK / n / (width + _ENTRY_WORK)), qp.sizes.active)
-    count = max(affordable // qp.shards.count // size, 1) * size
+    count = max(affordable // qp.shards.devices // size, 1) * size
     # In a mixed order the terms cancel as they come, which keeps the partial sums small.
     moved, rows = jax.lax.top_k((state.beta != state.applied) + scramble(n), count)
     points, change, order = qp.points, state.beta - state.applied, rows

@@ -49,7 +49,7 @@ class QP:
     tol: Array
     max_steps: Array
     sizes: Sizes = static()
-    shards: Shards = static(ONE_DEVICE)
+    shards: Shards = static(default=ONE_DEVICE)
 
     @property
     def is_one_active_set(self) -> bool:

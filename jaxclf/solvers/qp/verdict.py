@@ -36,7 +36,7 @@ def _audit(qp: QP, state: State) -> tuple[Array, ...]:
     Computing residuals afresh shows the drift that the updates gathered, but not the noise in the
     kernel values themselves, which the kernel estimates.
     """
-    rows = state.chosen.rows[:: max(len(state.chosen.rows) * qp.shards.count // _AUDITED_ROWS, 1)]
+    rows = state.chosen.rows[:: max(len(state.chosen.rows) * qp.shards.devices // _AUDITED_ROWS, 1)]
     points, carried = qp.shards.gather(
         (take(qp.points, rows), take(qp.box.target - state.residuals, rows))
     )
@@ -47,7 +47,7 @@ def _audit(qp: QP, state: State) -> tuple[Array, ...]:
     whole = jnp.floor(terms + 0.5)
     noise = (terms * (errors[0][:, None] + errors[1])) ** 2
     whole, rest, noise, size = qp.shards.sum(totals(whole, terms - whole, noise, abs(K)))
-    return carried, whole, rest, noise, size / (len(qp.points) * qp.shards.count)
+    return carried, whole, rest, noise, size / (len(qp.points) * qp.shards.devices)
 
 
 @fused
