@@ -338,6 +338,8 @@ def test_a_derivative_matches_finite_differences_or_is_refused(case):
         return jnp.sin(scores / 3).sum()
 
     point, step = np.array([case.value, 0.0, 0.5]), 2e-3 * np.array([case.value, 1, 1])
+    if case is CASES["svr"]:  # The longer step changes its support vectors, which is a kink.
+        case, step = dataclasses.replace(case, fit=_with(case.fit, tol=1e-10)), step / 20
     if not case.differentiable:
         for argument in range(3):
             with pytest.raises(TypeError, match="derivative"):
