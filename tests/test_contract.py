@@ -321,7 +321,7 @@ def test_jit_and_vmap_give_the_solo_fits_and_a_status_for_each_lane(case):
         model, info = case(value=values[good], sample_weight=weights[good])
         case.assert_close(scores[good], jc.decision_function(model, X))
         # A traced fit cannot turn to float64 for a tight tolerance, and says so.
-        short = np.isin(status[good], [jc.Status.IMPRECISE, jc.Status.STALLED])
+        short = status[good] == jc.Status.IMPRECISE
         assert np.all((status[good] == info.status) | short)
     assert np.all(status[2:] == jc.Status.INVALID_INPUT)
 

@@ -57,7 +57,8 @@ def bucket(size: int, smallest: int = 64) -> int:
 
     Powers of two up to 512, multiples of 128 up to 2,048, and then eight sizes to each doubling.
     """
-    power = 1 << int(max(size, smallest) - 1).bit_length()
+    size = max(size, smallest)
+    power = 1 << int(size - 1).bit_length()
     return power if power <= 512 else round_up(size, max(power // 16, 128))
 
 

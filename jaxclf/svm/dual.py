@@ -11,6 +11,7 @@ from jaxclf.core.data import Data, positive
 from jaxclf.core.info import Info, flag_invalid
 from jaxclf.core.members import Members
 from jaxclf.kernels import RBF, Kernel, Precomputed, scale_gamma
+from jaxclf.solvers.qp.state import default_cache_mb
 from jaxclf.svm import concrete, traced
 from jaxclf.svm.job import Formulation, Job
 from jaxclf.svm.model import KernelModel
@@ -24,12 +25,13 @@ def fit_dual(
     kernel: Kernel | None = None,
     tol: Any = 1e-3,
     max_steps: int | None = None,
-    cache_mb: float = 1024,
+    cache_mb: float | None = None,
     init: KernelModel | None = None,
     progress: bool = False,
 ) -> tuple[KernelModel, Info]:
     """Solve each member's dual. The model has a score column, and the info an entry, for each."""
     kernel, valid = resolve_kernel(kernel, data)
+    cache_mb = default_cache_mb() if cache_mb is None else cache_mb
     valid &= positive("tol", tol) & positive("cache_mb", cache_mb)
     if max_steps is None:
         max_steps = max(20_000_000, 1000 * data.X.shape[0])

@@ -41,7 +41,7 @@ def fit(
         tol: the largest violation of optimality that is left, as in LIBSVM.
         classes: the labels, needed only when `y` is traced.
         **options: `init`, a model fitted on the same rows, to start from; `max_steps`, a cap on
-            SMO steps; `cache_mb=1024`, the memory for kernel rows; `progress`. With `optimizer`,
+            SMO steps; `cache_mb`, the memory for kernel rows; `progress`. With `optimizer`,
             an optax transformation minimises `kernel_loss` for `epochs` instead.
 
     >>> from jaxclf.kernels import Linear

@@ -11,6 +11,7 @@ from sklearn.svm import SVC
 
 import jaxclf as jc
 from jaxclf.kernels import RBF, Laplacian, Linear, Polynomial, Precomputed, Sigmoid
+from jaxclf.solvers.qp import state
 from tests.svm.reference import dual_objective, full_coefficients, optimality_gap, two_blobs
 
 LIBSVM_KERNELS = {
@@ -56,6 +57,13 @@ def test_every_level_of_the_solver_reaches_the_optimum(n, width, cache_mb):
         _, warm = jc.svm.fit(X, y, init=model, **fit)
         assert warm.steps < info.steps / 10
         assert warm.objective == pytest.approx(info.objective, rel=1e-5)
+
+
+def test_an_accelerators_sizes_reach_the_optimum(monkeypatch):
+    monkeypatch.setattr(state, "_CPU", state._ACCELERATOR)
+    X, y = two_blobs(0, n=2500)
+    model, info = jc.svm.fit(X, y, kernel=RBF(0.3))
+    assert_matches_libsvm(model, info, rbf_kernel(X, gamma=0.3), y, 1.0, np.ones(len(y)))
 
 
 @pytest.mark.parametrize("C", [0.1, 5.0])

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import jax
+
 from jaxclf.core.arrays import Array
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
@@ -10,8 +12,19 @@ from jaxclf.solvers.qp.row_cache import RowCache
 from jaxclf.solvers.qp.shards import ONE_DEVICE, Shards
 from jaxclf.solvers.qp.working_set import WorkingSet
 
-_ACTIVE_ROWS = 4096
-_ACTIVE_CACHE = 1920  # Under 32 MB in float32, which the allocator reuses without page faults.
+
+class _Device(NamedTuple):
+    """The most rows in an active set and in its cache, and a multiplier of blocks and batches."""
+
+    active: int
+    cache: int
+    parallelism: int
+
+
+# The CPU's cache is under 32 MB in float32, which the allocator reuses without page faults.
+_CPU = _Device(active=4096, cache=1920, parallelism=1)
+# An accelerator pays per launch and little per entry. These sizes are reasoned, not measured.
+_ACCELERATOR = _Device(active=16384, cache=16384, parallelism=2)
 _WIDE = 100  # From here on, a kernel value costs far more than reading it from memory.
 
 
@@ -26,13 +39,20 @@ class Sizes(NamedTuple):
     @classmethod
     def of(cls, rows: int, width: int, cache_entries: int, devices: int = 1) -> "Sizes":
         """The sizes for (rows, width) points, where `rows` is `devices` times a `bucket` size."""
-        wanted = min(max(rows // 4, 512), _ACTIVE_ROWS)
+        device = _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
+        wanted = min(max(rows // 4, 512), device.active)
         fits = devices == 1 and width >= _WIDE and 0.75 * wanted * rows <= cache_entries
-        whole = rows <= _ACTIVE_ROWS or fits
-        active = rows if whole else _ACTIVE_ROWS // (32 * devices) * 32 * devices
-        cache = min(wanted if whole else _ACTIVE_CACHE, active, cache_entries // active)
-        block, batch = 256 if active <= 2048 else 512, 32 if active <= _ACTIVE_ROWS else 64
+        whole = rows <= device.active or fits
+        active = rows if whole else device.active // (32 * devices) * 32 * devices
+        cache = min(wanted if whole else device.cache, active, cache_entries // active)
+        block = (256 if active <= 2048 else 512) * device.parallelism
+        batch = (32 if active <= 4096 else 64) * device.parallelism
         return cls(min(block, rows), active, max(cache // batch, 1) * batch, batch)
+
+
+def default_cache_mb() -> float:
+    """A quarter of an accelerator's memory, or 1,024 MB on a CPU, which reports no limit."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**32) / 2**22
 
 
 @pytree

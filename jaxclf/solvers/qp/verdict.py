@@ -80,6 +80,7 @@ def _verdict(
     # The gap counts as met only with room for the rounding at both its ends.
     room = tol - 2 * rounding
     hopeless = room <= 0.1 * tol
+    stalled = (moved == 0) & (gap == last_gap) & (rounding == last_rounding)
     status = first_status(
         (~jnp.isfinite(rounding + curvature), Status.OVERFLOW),
         (behind > 0, Status.RUNNING),
@@ -87,6 +88,7 @@ def _verdict(
         ((endless > 0) & touching & (gap > 1.99), Status.NOT_SEPARABLE),
         (hopeless & (gap <= 2 * rounding), Status.IMPRECISE),
         (steps >= max_steps, Status.MAX_STEPS),
-        ((moved == 0) & (gap == last_gap) & (rounding == last_rounding), Status.STALLED),
+        (stalled & (gap <= 100 * rounding), Status.IMPRECISE),
+        (stalled, Status.STALLED),
     )
     return behind == 0, rounding, 0.9 * jnp.where(hopeless, 2 * rounding, room), status
