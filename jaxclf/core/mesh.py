@@ -12,7 +12,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxclf.core.arrays import Array, as_leaf, bucket, is_staged, pad_rows
 from jaxclf.core.data import Data, labelled, unlabelled, with_targets
-from jaxclf.core.info import Info, conclude
+from jaxclf.core.info import Info, Status, conclude
 from jaxclf.core.labels import Classes
 from jaxclf.core.members import Fit
 from jaxclf.core.model import Model
@@ -88,7 +88,8 @@ def fit_sharded(
             whole = jax.jit(_same, out_shardings=PartitionSpec())((model, info))
     model, info = jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), whole)
     model = jax.tree.map(as_leaf, model)
-    return _relabelled(model, data.classes), conclude(info)
+    ran_all_epochs = options.get("tol", 0) is None and np.all(info.status == Status.MAX_STEPS)
+    return _relabelled(model, data.classes), info if ran_all_epochs else conclude(info)
 
 
 def _checked(fit: Fit, mesh: Mesh, X: Any, y: Any, weight: Any, options: dict[str, Any]) -> Data:

@@ -8,12 +8,12 @@ import json
 import pkgutil
 import struct
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-import jaxclf
 from jaxclf.core.arrays import as_leaf, is_traced
 from jaxclf.core.files import PathLike, write_atomically
 from jaxclf.core.labels import Classes
@@ -176,7 +176,11 @@ def _name(cls: type) -> str:
 
 def _find(name: str) -> type:
     """The class of that name. A file can make us import our own modules, and no others."""
-    packages = [m.name for m in pkgutil.iter_modules(jaxclf.__path__) if m.name not in _WAYS_IN]
+    packages = [
+        m.name
+        for m in pkgutil.iter_modules([str(Path(__file__).parents[1])])
+        if m.name not in _WAYS_IN
+    ]
     modules = [*packages, "io.libsvm_model", "io.columns"]  # The last needs pandas.
     while True:
         if found := [cls for cls in PYTREES.values() if _name(cls) == name]:

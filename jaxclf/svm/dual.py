@@ -34,7 +34,7 @@ def fit_dual(
     cache_mb = default_cache_mb() if cache_mb is None else cache_mb
     valid &= positive("tol", tol) & positive("cache_mb", cache_mb)
     if max_steps is None:
-        max_steps = max(20_000_000, 1000 * data.X.shape[0])
+        max_steps = max(10_000_000, 1000 * data.X.shape[0])
     valid &= positive("max_steps", max_steps)
     if init is not None and not isinstance(init, KernelModel):
         raise TypeError(f"init must be a kernel SVM's model, not a {type(init).__name__}.")

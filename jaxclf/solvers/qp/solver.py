@@ -47,7 +47,8 @@ def init(qp: QP) -> State:
         chosen=WorkingSet.spread_over(len(zeros), first, jnp.full((), 2, zeros.dtype)),
         cache=RowCache.empty(sizes.cache, sizes.active, sizes.batch, zeros.dtype),
         rounding=qp.tol / 100,
-        goal=0.88 * qp.tol,
+        # On a small problem more digits cost next to nothing, and derivatives need them.
+        goal=(0.02 if len(zeros) <= 256 else 0.88) * qp.tol,
         steps=jnp.int32(0),
         status=first_status(),
     )

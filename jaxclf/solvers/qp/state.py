@@ -45,7 +45,8 @@ class Sizes(NamedTuple):
         whole = rows <= device.active or fits
         active = rows if whole else device.active // (32 * devices) * 32 * devices
         cache = min(wanted if whole else device.cache, active, cache_entries // active)
-        block = (256 if active <= 2048 else 512) * device.parallelism
+        # A tiny problem is one block, or two; past that, small blocks keep each round cheap.
+        block = (256 if active <= 512 else 128 if active <= 2048 else 512) * device.parallelism
         batch = (32 if active <= 4096 else 64) * device.parallelism
         return cls(min(block, rows), active, max(cache // batch, 1) * batch, batch)
 

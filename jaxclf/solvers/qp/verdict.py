@@ -46,7 +46,10 @@ def _audit(qp: QP, state: State) -> tuple[Array, ...]:
     # Whole parts add up exactly, which keeps the audit's own rounding out of its finding.
     whole = jnp.floor(terms + 0.5)
     noise = (terms * (errors[0][:, None] + errors[1])) ** 2
-    whole, rest, noise, size = qp.shards.sum(totals(whole, terms - whole, noise, abs(K)))
+    parts = whole, terms - whole, noise, abs(K)
+    # Separate sums run faster, and one pass compiles faster; a large problem audits seldom.
+    sums = [part.sum(1) for part in parts] if len(qp.points) <= 4096 else totals(*parts)
+    whole, rest, noise, size = qp.shards.sum(sums)
     return carried, whole, rest, noise, size / (len(qp.points) * qp.shards.devices)
 
 
