@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_staged, is_traced, pad_rows, precision
+from jaxclf.core.arrays import Array, is_staged, is_traced, pad_rows, precision, round_up
 from jaxclf.core.data import features
 from jaxclf.core.labels import Classes
 from jaxclf.core.sparse import dense, is_sparse
 
-_BATCH_SIZES = (1, 16, 128, 1024, 8192)
+# Batch sizes, and how many batches of each are quicker than one of the next.
+_MOST_BATCHES = {1: 1, 16: 6, 128: 6, 1024: 2, 8192: 1}
 _BATCH_ENTRIES = 2**21
 
 
@@ -84,8 +85,10 @@ def _evaluate(model: Model, X: Any, probabilities: bool) -> Array:
     # Batches of a few fixed sizes bound both the compilations and the memory.
     wide = any(getattr(leaf, "dtype", None) == np.float64 for leaf in jax.tree.leaves(model))
     dtype = X.dtype if wide else np.float32
-    sizes = [size for size in _BATCH_SIZES if size == 1 or size * width <= _BATCH_ENTRIES]
-    size = next((size for size in sizes if 6 * size >= n and (size > 1 or n == 1)), sizes[-1])
+    sizes = [size for size in _MOST_BATCHES if size == 1 or size * width <= _BATCH_ENTRIES]
+    size = next((size for size in sizes if n <= _MOST_BATCHES[size] * size), sizes[-1])
+    if size > 1024:  # Equal batches, with little padding.
+        size = round_up(-(-n // -(-n // size)), 1024)
     with precision(np.float64 if wide else dtype):
         if n > size:
             model = jax.device_put(model)

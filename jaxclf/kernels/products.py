@@ -73,8 +73,9 @@ def kernel_matmul(
     With traced `counts = (rows, columns)`, tiles past those are skipped and count as zeros.
     """
     # A product with one column is fused and never stored; others should stay in the CPU's cache.
-    rows = min(len(X), _TILE_ROWS if counts is None else 512)
-    entries = _TILE_ENTRIES if V.size == len(V) and counts is None else _TILE_ENTRIES // 8
+    fuses = V.size == len(V) and counts is None
+    rows = min(len(X), _TILE_ROWS if fuses else _TILE_ROWS // (8 if counts is None else 16))
+    entries = _TILE_ENTRIES if fuses else _TILE_ENTRIES // 8
     columns = min(len(Z), max(entries // rows, 128))
 
     def tile_product(top: Array, tile: Array, left: Array) -> Array:

@@ -103,6 +103,15 @@ class KernelModel(Model):
 
 
 @pytree
+class SortedKernelModel(KernelModel):
+    """A traced fit's model: as many vectors as training rows, with all the padding last."""
+
+    def _expansion(self, X: Array) -> Array:
+        counts = len(X), (self.rows >= 0).sum()
+        return kernel_matmul(self.kernel, X, self.vectors, self.coef, counts=counts)
+
+
+@pytree
 class PairwiseKernelModel(KernelModel):
     """A score for each pair of k classes, with k coefficients per vector instead of k(k-1)/2.
 

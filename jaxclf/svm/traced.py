@@ -17,7 +17,9 @@ from jaxclf.solvers.qp.derivative import with_derivatives
 from jaxclf.solvers.qp.queue import Outcome
 from jaxclf.solvers.qp.sharded import solve_sharded
 from jaxclf.svm.job import Job, cast
-from jaxclf.svm.model import KernelModel
+from jaxclf.svm.model import KernelModel, SortedKernelModel
+
+_FEW_ROWS = 1024  # Up to here, skipping the rows that are not support vectors saves nothing.
 
 
 def fit(job: Job) -> tuple[KernelModel, Info]:
@@ -52,17 +54,15 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
     else:
         results = jax.lax.map(fit_member, each)
     coef, bias, info = results
-    model = KernelModel(
-        job.kernel,
-        points,
-        coef.T,
-        cast(bias, dtype),
-        origin,
-        np.arange(n, dtype=np.int32),
-        data.X.shape[1],
-        data.classes,
-    )
-    return model, info
+    kind, coef, rows = KernelModel, coef.T, jnp.arange(n, dtype=jnp.int32)
+    if n > _FEW_ROWS and not devices:
+        # A row of weight zero has no coefficient, but that coefficient has a derivative.
+        used = coef.any(1) | (weight == 0)
+        order = jnp.argsort(~used)
+        kind, points, coef = SortedKernelModel, points[order], coef[order]
+        rows = jnp.where(used, rows, -1)[order]
+    leaves = points, coef, cast(bias, dtype), origin, rows
+    return kind(job.kernel, *leaves, data.X.shape[1], data.classes), info
 
 
 @jax.jit

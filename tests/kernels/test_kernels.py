@@ -47,7 +47,7 @@ def test_a_shift_leaves_a_stationary_kernel_as_it_is(shift):
 
 @pytest.mark.parametrize("columns", [(), (4,)])
 def test_ragged_tiles_give_the_whole_product_and_its_gradient(monkeypatch, columns):
-    monkeypatch.setattr(products, "_TILE_ROWS", 10)
+    monkeypatch.setattr(products, "_TILE_ROWS", 16)
     monkeypatch.setattr(products, "_TILE_ENTRIES", 10)
     V = random.normal(size=(300, *columns)).astype(np.float32)
     tiled, whole = (

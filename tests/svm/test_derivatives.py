@@ -74,6 +74,21 @@ def test_every_parameter_of_every_formulation(float64, name):
     assert_matches_finite_differences(function, parameters, forward=name == "C")
 
 
+def test_a_large_traced_model_skips_only_rows_that_cannot_matter(float64):
+    rows, signs = two_blobs(0, n=1100, width=3, distance=2)
+    # The flipped last row has no weight, and so only a one-sided derivative.
+    rows[-1], signs[-1] = 1, -1
+
+    def function(last, gamma):
+        weight = jnp.ones(1100).at[-1].set(last)
+        return summary(*jc.svm.fit(rows, signs, kernel=RBF(gamma), sample_weight=weight, **TIGHT))
+
+    value, slopes = jax.jit(jax.value_and_grad(function, (0, 1)))(0.0, 0.3)
+    at, heavier, wider = (float(function(*p)) for p in [(0, 0.3), (1e-6, 0.3), (0, 0.3 + 1e-6)])
+    assert float(value) == pytest.approx(at)
+    np.testing.assert_allclose(slopes, [(heavier - at) / 1e-6, (wider - at) / 1e-6], rtol=1e-3)
+
+
 def test_duplicates_a_singular_block_and_no_free_vector(float64):
     def function(p):
         twice = np.r_[X[:25], X[:25]], np.r_[y[:25], y[:25]]

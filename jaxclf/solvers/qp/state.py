@@ -1,5 +1,6 @@
 """The working-set solver's problem, its sizes and its state."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -25,6 +26,8 @@ class _Device(NamedTuple):
 _CPU = _Device(active=4096, cache=1920, parallelism=1)
 # An accelerator pays per launch and little per entry. These sizes are reasoned, not measured.
 _ACCELERATOR = _Device(active=16384, cache=16384, parallelism=2)
+# Block sizes by active rows: one or two blocks if tiny, and then larger as a round costs more.
+_BLOCKS = ((512, 256), (2048, 128), (16384, 512), (24576, 768), (math.inf, 1024))
 _WIDE = 100  # From here on, a kernel value costs far more than reading it from memory.
 
 
@@ -40,13 +43,12 @@ class Sizes(NamedTuple):
     def of(cls, rows: int, width: int, cache_entries: int, devices: int = 1) -> "Sizes":
         """The sizes for (rows, width) points, where `rows` is `devices` times a `bucket` size."""
         device = _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
-        wanted = min(max(rows // 4, 512), device.active)
-        fits = devices == 1 and width >= _WIDE and 0.75 * wanted * rows <= cache_entries
+        wanted = max(min(rows // 4, device.active), min(rows // 6, 3 * device.active // 2), 512)
+        fits = devices == 1 and width >= _WIDE and 0.5 * wanted * rows <= cache_entries
         whole = rows <= device.active or fits
         active = rows if whole else device.active // (32 * devices) * 32 * devices
         cache = min(wanted if whole else device.cache, active, cache_entries // active)
-        # A tiny problem is one block, or two; past that, small blocks keep each round cheap.
-        block = (256 if active <= 512 else 128 if active <= 2048 else 512) * device.parallelism
+        block = next(size for most, size in _BLOCKS if active <= most) * device.parallelism
         batch = (32 if active <= 4096 else 64) * device.parallelism
         return cls(min(block, rows), active, max(cache // batch, 1) * batch, batch)
 

@@ -43,8 +43,8 @@ def _audit(qp: QP, state: State) -> tuple[Array, ...]:
     K = qp.kernel.matrix(points, qp.points)
     errors = [qp.kernel.rounding(each).astype(K.dtype) for each in (points, qp.points)]
     terms = K * state.applied
-    # Whole parts add up exactly, which keeps the audit's own rounding out of its finding.
-    whole = jnp.floor(terms + 0.5)
+    # Multiples of 1/256 add up exactly, which keeps the audit's own rounding out of its finding.
+    whole = jnp.floor(256 * terms + 0.5) / 256
     noise = (terms * (errors[0][:, None] + errors[1])) ** 2
     parts = whole, terms - whole, noise, abs(K)
     # Separate sums run faster, and one pass compiles faster; a large problem audits seldom.
