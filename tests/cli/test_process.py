@@ -60,5 +60,6 @@ def test_a_folder_that_others_can_write_is_not_used(mode, tmp_path, monkeypatch)
 
 
 def test_only_the_command_turns_the_cache_on(jaxclf, blobs):
+    before = jax.config.jax_compilation_cache_dir
     jaxclf("train", blobs, "-o", "m", "-m", "naive-bayes")
-    assert jax.config.jax_compilation_cache_dir == os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    assert jax.config.jax_compilation_cache_dir == before
