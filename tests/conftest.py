@@ -1,4 +1,5 @@
 import functools
+import gc
 import lzma
 import os
 from pathlib import Path
@@ -49,3 +50,11 @@ def y3():
 @pytest.fixture
 def X3(y3):
     return np.random.default_rng(0).normal(size=(60, 2)) + 2 * y3[:, None]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_code():
+    """Each compiled kernel holds memory maps, and Linux allows a process only 65,530."""
+    yield
+    jax.clear_caches()
+    gc.collect()
