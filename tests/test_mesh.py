@@ -139,7 +139,9 @@ def test_two_processes_that_each_load_their_own_rows(request):
     ]
     try:
         X, y = map(np.concatenate, zip(*map(several_hosts.load_rows, range(2)), strict=True))
-        expected = {name: fit(X, y)[1].objective.sum() for name, fit in several_hosts.FITS.items()}
+        expected = {
+            name: float(fit(X, y)[1].objective.sum()) for name, fit in several_hosts.FITS.items()
+        }
         for host in hosts:
             lines = host.communicate(timeout=600)[0].splitlines()
             results = [json.loads(line) for line in lines if line.startswith("{")]
