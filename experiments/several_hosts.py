@@ -18,7 +18,15 @@ FITS = {
     "linear SVM": jc.svm.fit_linear,
     "logistic regression": jc.linear.fit_logistic,
     "network": lambda X, y, **options: jc.mlp.fit(
-        X, y, key=jax.random.key(0), hidden=(8,), batch_size=None, epochs=100, tol=None, **options
+        X,
+        y,
+        key=jax.random.key(0),
+        hidden=(8,),
+        batch_size=None,
+        epochs=800,
+        tol=None,
+        centre=False,  # The centre is estimated from a sample, which depends on the layout.
+        **options,
     ),
     "one-vs-rest": functools.partial(jc.multiclass.one_vs_rest(jc.svm.fit), C=2.0),
 }
