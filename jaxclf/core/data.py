@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -10,7 +11,7 @@ from jaxclf.core.labels import Classes, encode
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import as_sparse, dense, is_sparse
 
-_CENTRE_SAMPLE = 1024
+_CENTRE_SAMPLE = 256
 
 
 @pytree
@@ -44,11 +45,23 @@ class Data:
     def centre(self) -> Array:
         """A point amid the weighted rows, in float64, to subtract before a cast to float32."""
         if is_traced(self.X):
-            counts = jnp.asarray(self.weight > 0, self.X.dtype)[:, None]
-            return (dense(self.X) * counts).sum(0) / counts.sum()
+            rank = jnp.cumsum(self.weight > 0)
+            wanted = np.linspace(0, 1, _CENTRE_SAMPLE, False, dtype=np.float32) * rank[-1]
+            rows = jnp.searchsorted(rank, wanted.astype(rank.dtype), "right", method="compare_all")
+            return trimmed_mean(jax.lax.stop_gradient(dense(self.X))[rows])
         rows = np.flatnonzero(np.ones(len(self.weight)) if is_traced(self.weight) else self.weight)
-        sample = self.X[rows[:: -(-len(rows) // _CENTRE_SAMPLE)]]
-        return sample.astype(np.float64).mean(0)
+        sample = dense(self.X[rows[:: -(-len(rows) // _CENTRE_SAMPLE)]])
+        return trimmed_mean(sample.astype(np.float64))
+
+
+def trimmed_mean(sample: Array) -> Array:
+    """Each column's mean without its outer eighths, which wild cells do not move.
+
+    A constant column gives its value exactly.
+    """
+    ordered, count = namespace(sample).sort(sample, 0), len(sample)
+    median = ordered[count // 2]
+    return median + (ordered[count // 8 : count - count // 8] - median).mean(0)
 
 
 def labelled(X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Data:

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import is_staged, precision, working_dtype
+from jaxclf.core.arrays import is_staged, working_dtype
+from jaxclf.core.certify import with_enough_digits
 from jaxclf.core.data import Data
 from jaxclf.core.info import Info, Status
 from jaxclf.core.sparse import is_sparse
@@ -32,17 +33,16 @@ def run_staged(
     fixed = tuple(
         leaf if value is None else None for leaf, value in zip(leaves, traced, strict=True)
     )
-    with precision(dtype):
+
+    def attempt(dtype: np.dtype, _: Any) -> tuple[Any, Info]:
         arguments = arrays(dtype)
         model, info = _call(function, fit, structure, fixed, traced, arguments)
-        if is_staged(info):
-            return model, info
-        if np.any(np.asarray(info.status) == Status.INVALID_INPUT):
+        if not is_staged(info) and np.any(np.asarray(info.status) == Status.INVALID_INPUT):
             # With its options concrete, the fit itself names the bad one.
             jax.eval_shape(functools.partial(function, fit, **options), *arguments)
-    if dtype != np.float64 and np.isin(info.status, (Status.IMPRECISE, Status.OVERFLOW)).any():
-        return run_staged(function, fit, arrays, np.float64, options)
-    return model, info
+        return model, info
+
+    return with_enough_digits(attempt, dtype)
 
 
 def safe_dtype(data: Data) -> np.dtype:
