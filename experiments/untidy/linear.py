@@ -1,0 +1,5 @@
+"""The linear fits of the campaign."""
+
+from experiments.untidy.trial import Case
+
+CASES: list[Case] = []
