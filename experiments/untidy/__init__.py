@@ -1,1 +1,1 @@
-"""A campaign of fits on untidy problems, each checked by references that use none of our solvers."""
+"""A campaign of fits on untidy problems, checked by references that use none of our solvers."""

@@ -74,7 +74,11 @@ def labelled(X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> 
     codes, known = encode(y, classes)
     if len(known) < 2:
         raise ValueError(f"y has only one class, {known[0]!r}; a classifier needs at least two.")
-    return Data(rows.X, codes, rows.weight, rows.valid & (codes >= 0).all(), known)
+    valid = rows.valid & (codes >= 0).all()
+    # A model's own classes come with a batch to score or to go on from, which may hold just one.
+    if is_traced(codes) and not isinstance(classes, Classes):
+        valid &= (codes != codes[0]).any()
+    return Data(rows.X, codes, rows.weight, valid, known)
 
 
 def with_targets(X: Any, y: Any, sample_weight: Any = None) -> Data:

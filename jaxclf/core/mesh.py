@@ -13,6 +13,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxclf.core.arrays import Array, as_leaf, bucket, is_staged, pad_rows
 from jaxclf.core.data import Data, labelled, unlabelled, with_targets
 from jaxclf.core.info import Info, Status, conclude
+from jaxclf.core.invalid import marks_invalid
 from jaxclf.core.labels import Classes
 from jaxclf.core.members import Fit
 from jaxclf.core.model import Model
@@ -35,11 +36,12 @@ def shard_rows(tree: Any) -> Any:
 
 def accepts_mesh(fit: Fit) -> Fit:
     """Give a traceable fit the keyword `mesh`. With several hosts, each passes its own rows."""
+    on_one_device = marks_invalid(fit)
 
     @functools.wraps(fit)
     def with_mesh(*arguments: Any, mesh: Mesh | None = None, **options: Any) -> tuple[Any, Info]:
         if mesh is None:
-            return fit(*arguments, **options)
+            return on_one_device(*arguments, **options)
         return fit_sharded(fit, mesh, *arguments, **options)
 
     signature = inspect.signature(fit)

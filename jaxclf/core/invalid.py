@@ -1,0 +1,60 @@
+"""A traced fit cannot raise on bad input, so its derivative must show it: NaN, never a number."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.info import Info, Status
+
+__all__ = ["marks_invalid", "nan_unless"]
+
+
+def marks_invalid(fit: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any, Info]]:
+    """`fit`, but where its status is `INVALID_INPUT`, every derivative of its result is NaN."""
+
+    @functools.wraps(fit)
+    def marked(*arguments: Any, **options: Any) -> tuple[Any, Info]:
+        model, info = result = fit(*arguments, **options)
+        if not is_traced(result):
+            return result
+        inputs = [leaf for leaf in jax.tree.leaves((arguments, options)) if _may_move(leaf)]
+        leaves, structure = jax.tree.flatten((model, info))
+        valid = jnp.all(info.status != Status.INVALID_INPUT.value)
+        outputs = iter(_marked([leaf for leaf in leaves if _may_move(leaf)], inputs, valid))
+        return structure.unflatten(next(outputs) if _may_move(leaf) else leaf for leaf in leaves)
+
+    return marked
+
+
+def nan_unless(valid: Any, value: Array) -> Array:
+    """`value` if `valid`; otherwise NaN, with NaN for its derivative."""
+    if valid is True:
+        return value
+    return value * namespace(valid).where(valid, np.float32(1), np.float32(np.nan))
+
+
+def _may_move(leaf: Any) -> bool:
+    return isinstance(leaf, jax.core.Tracer) and jnp.issubdtype(leaf.dtype, jnp.floating)
+
+
+@jax.custom_jvp
+def _marked(outputs: list[Array], inputs: list[Array], valid: Array) -> list[Array]:
+    return outputs
+
+
+def _marked_jvp(primals: Any, tangents: Any) -> Any:
+    # Tying the outputs to each input gets past any mask inside the fit, forward and reverse.
+    motion = sum(t.sum() for t in tangents[1] if not isinstance(t, SymbolicZero))
+    mark = jnp.where(primals[2], 0.0, jnp.nan) * motion
+    return _marked(*primals), [
+        t if isinstance(t, SymbolicZero) else t + mark.astype(t.dtype) for t in tangents[0]
+    ]
+
+
+_marked.defjvp(_marked_jvp, symbolic_zeros=True)
