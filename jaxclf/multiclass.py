@@ -229,6 +229,9 @@ def _map_members(
         share = jnp.where(share.any(), share, 1)
         warm = {} if start is None else {"init": start}
         labels = jnp.where(sign > 0, 1, -1)
+        # A fit needs both labels, so a row without weight stands in for an absent class.
+        spare = (labels == labels[0]).all() & (jnp.arange(len(labels)) == share.argmin())
+        labels, share = jnp.where(spare, -labels, labels), jnp.where(spare, 0, share)
         return fit(X[chosen], labels, sample_weight=share, classes=(-1, 1), **warm, **options)
 
     return jax.lax.map(fit_member, (jnp.arange(len(members.positive)), rows, init))

@@ -104,3 +104,14 @@ def test_very_negative_scores_still_give_probabilities(X3, y3):
 def test_a_binary_fit_points_to_the_ensembles(X3, y3):
     with pytest.raises(ValueError, match=r"3 classes.*one_vs_one"):
         jc.svm.fit(X3, y3)
+
+
+@strategies
+def test_a_member_of_a_class_without_rows_still_gets_both_labels(strategy, X3, y3):
+    def count_labels(X, y, *, sample_weight, classes):
+        both = (y > 0).any() & (y < 0).any()
+        info = jc.Info(jax.numpy.int32(0), both, 0.0, 0.0)
+        return jc.linear.LinearModel(X[0], sample_weight.sum()), info
+
+    _, info = strategy(count_labels)(X3, y3, classes=range(5))
+    assert info.steps.all()
