@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.data import Data, as_real, positive, require
+from jaxclf.core.invalid import nan_unless
 from jaxclf.core.members import Members
 from jaxclf.core.pytree import pytree, static
 from jaxclf.linear.model import LinearModel
@@ -39,6 +40,11 @@ class Criterion:
         C = namespace(C).where(penalised, C, 1)
         return cls(term, C, penalised * (1.0 - l1_ratio), lasso, valid)
 
+    def is_unpenalised(self) -> bool:
+        """Whether it is known that nothing but the loss is minimised."""
+        terms = self.ridge, 0 if self.lasso is None else self.lasso
+        return not is_traced(terms) and not any(terms)
+
     def losses(self, scores: Array, target: Array, weight: Array) -> Array:
         """The weighted loss of each problem, from (n,) or (n, m) scores and (n, m) targets."""
         scores = jnp.reshape(scores, target.shape).T
@@ -47,7 +53,8 @@ class Criterion:
 
     def total(self, model: LinearModel, data: Data, target: Array) -> Array:
         """The objective of a whole model, from (n,) or (n, m) targets."""
-        return self.values(model, data.X, target.reshape(len(target), -1), data.weight).sum()
+        values = self.values(model, data.X, target.reshape(len(target), -1), data.weight)
+        return nan_unless(data.valid & self.valid, values.sum())
 
     def values(self, model: LinearModel, X: Any, target: Array, weight: Array) -> Array:
         """The objective of each problem: one for each output, or one in all if they are coupled."""

@@ -1,34 +1,30 @@
 """The default way to fit a linear model: state its `Objective`, and run Newton's method."""
 
-import dataclasses
 import functools
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import (
-    Array,
-    bucket,
-    is_staged,
-    is_traced,
-    namespace,
-    on_host,
-    pad_rows,
-    precision,
-)
-from jaxclf.core.info import Info, Status
+from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, namespace, pad_rows
+from jaxclf.core.certify import with_enough_digits
+from jaxclf.core.info import Info
 from jaxclf.core.loop import solve
 from jaxclf.core.mesh import row_shards
 from jaxclf.core.sparse import is_sparse
+from jaxclf.linear import least_norm
+from jaxclf.linear.answer import Answer, differentiable, read, rescored
 from jaxclf.linear.criterion import Criterion
+from jaxclf.linear.frame import Frame
+from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
+from jaxclf.solvers.implicit import is_differentiated
 from jaxclf.solvers.newton import solver as newton
-from jaxclf.solvers.newton.derivative import attach_derivatives
 from jaxclf.solvers.newton.designs import Dense, Sparse, span
 from jaxclf.solvers.newton.feature_design import feature_design
 from jaxclf.solvers.newton.objective import Objective, Problem
-from jaxclf.solvers.newton.terms import Absolute, Hinge
+from jaxclf.solvers.newton.terms import Absolute
 
 __all__ = ["constant", "fit_exactly", "state_objective", "state_problem"]
 
@@ -37,64 +33,114 @@ _SMALL = 2**15
 _DEFAULT_TOL = 1e-4
 # With more features than this, and than rows, the weights are held as coefficients of the rows.
 _WIDE = 1024
+# The most rows or features, whichever are fewer, for which a basis of the rows is computed.
+_LARGEST_BASIS = 2048
 
 
 def fit_exactly(
     X: Any,
-    origin: Array | None,
+    frame: Frame,
     target: Array,
     weight: Array,
     criterion: Criterion,
     start: Array,
     settings: Settings,
     dtype: Any,
-) -> tuple[Array, Info]:
-    """The optimal (m, d + 1) weights and biases for the rows `X - origin`, from `start`.
+) -> tuple[tuple[Array, Array], Info]:
+    """The optimal (d, m) weights and (m,) biases, from the point `start` in `frame`.
 
-    A concrete fit that float32 cannot certify is done again in float64.
+    A concrete fit that cannot be certified is done again in float64, in a basis of the rows.
     """
     n, d = X.shape[0], settings.width(X)
     staged = is_staged(X, target, weight, criterion, start, settings)
     small = (8 * len(X.data) if is_sparse(X) else n * d) <= _SMALL
-    tight = small or dtype == np.float64
-    in_rows = d > max(n, _WIDE) and criterion.lasso is None and settings.init is None
-    in_rows &= settings.features is None and not row_shards()
+    tight, rows = small or dtype == np.float64, n if staged else bucket(n)
+    stored, plain = settings.features is None, criterion.lasso is None
+    wide = stored and plain and d > max(n, _WIDE) and settings.init is None and not row_shards()
+    rotates = stored and plain and not (staged or is_sparse(X)) and min(n, d) <= _LARGEST_BASIS
+    free = stored and criterion.is_unpenalised()
 
-    def attempt(dtype: Any) -> tuple[Array, Info]:
-        rows = n if staged else bucket(n)
-        design: Any
-        if settings.features is not None:
-            design = feature_design(settings.features, X, rows, dtype)
-        elif is_sparse(X):
-            design = Sparse.of(X, rows, dtype)
-        else:
-            design = Dense(pad_rows(X, rows, dtype, origin))
+    def attempt(dtype: Any, rough: Any) -> tuple[tuple[Array, Array], Info]:
+        careful = rough is not None or (free and dtype == np.float64 and not staged)
+        own, first, in_rows = frame, start, wide and not careful
+        if careful and rotates:
+            own = frame.rotated(X, weight)
+            first = own.into(*frame.back(start))
+        design = _design(X, own, settings, rows, dtype)
         objective = state_objective(design, rows, target, weight, criterion, settings, dtype)
-        solved, first = constant(objective), start
-        if in_rows:
-            solved = dataclasses.replace(solved, design=span(solved.design))
-            first = namespace(start).pad(start[:, -1:], ((0, 0), (rows, 0)))
-        problem = state_problem(solved, first, settings, _DEFAULT_TOL, tight)
+        problem = state_problem(objective, first, settings, _DEFAULT_TOL, tight)
+        problem = _with_rounding(problem, own, dtype if staged else np.float64)
+        if staged and settings.tol is None:  # Which rows are on a kink shows in the last digits.
+            every_digit = state_problem(objective, first, settings, _DEFAULT_TOL, True).aim
+            aim = jax.numpy.where(is_differentiated(objective), every_digit, problem.aim)
+            problem = replace(problem, aim=aim)
         state = solve(
-            newton.init, newton.step, problem, progress=settings.progress, compile_quickly=True
+            newton.init,
+            newton.step,
+            _in_row_space(problem) if in_rows else problem,
+            progress=settings.progress,
+            compile_quickly=True,
         )
-        fields = state.record.outcome, state.record.steps, state.record.residual, state.record.value
-        info = Info(*(on_host(field)[:, 0] for field in fields))
+        # A basis certifies nearly dependent columns better than a repair does, so it comes first.
+        repairs = careful or staged or dtype == np.float32
+        answer = read(problem, state, in_rows=in_rows, repairs=repairs)
         if staged:
-            point, value = _differentiable_answer(objective, state, in_rows)
-            return point, dataclasses.replace(info, objective=value)
-        state = jax.device_get(state)
-        point, image = _answer(objective, state, in_rows), state.record.stretch * state.image
-        return np.asarray(_centre_bias(objective, point, image, state), np.float64), info
+            answer = differentiable(objective, answer, state)
+        w, b = own.back(answer.point if staged else np.asarray(answer.point, np.float64))
+        if own.basis is not None:
+            answer = rescored(problem, answer, _scores(X, w, b, own))
+        elif free and (careful or (staged and not is_sparse(X))):
+            w, b, answer = _of_least_norm(X, own, weight, problem, answer, w, b)
+        return (w, b), answer.info()
 
-    if staged:
-        return attempt(dtype)
-    if not tight:
-        point, info = attempt(dtype)
-        if np.max(info.status) <= Status.MAX_STEPS:
-            return point, info
-    with precision(np.float64):
-        return attempt(np.float64)
+    first_dtype = np.float64 if tight and not staged else dtype
+    retries = not (free and first_dtype == np.float64)
+    return with_enough_digits(attempt, first_dtype, retry_float64=retries)
+
+
+def _design(X: Any, frame: Frame, settings: Settings, rows: int, dtype: Any) -> Any:
+    if settings.features is not None:
+        return feature_design(settings.features, X, rows, dtype)
+    moved = frame.rows(X, rows, dtype)
+    return Sparse.of(moved, rows, dtype) if is_sparse(X) else Dense(moved)
+
+
+def _with_rounding(problem: Problem, frame: Frame, model_dtype: Any) -> Problem:
+    """`problem`, told how the model that is returned will round."""
+    eps, dtype = np.finfo(model_dtype).eps, problem.objective.weight.dtype
+    offsets = frame.offsets(problem.objective.design.width)
+    return replace(problem, offset_rounding=_cast(eps * offsets, dtype), resolution=dtype.type(eps))
+
+
+def _in_row_space(problem: Problem) -> Problem:
+    design, biases = span(problem.objective.design), problem.start[:, -1:]
+    start = namespace(biases).pad(biases, ((0, 0), (design.width, 0)))
+    return replace(problem, objective=replace(problem.objective, design=design), start=start)
+
+
+def _scores(X: Any, w: Array, b: Array, frame: Frame) -> Array:
+    """What the returned model makes of the caller's rows, less the targets' level."""
+    with np.errstate(all="ignore"):
+        scores = LinearModel(w, b).scores(X) if is_traced(X, w) else X @ w + b
+        return scores - frame.level
+
+
+def _of_least_norm(
+    X: Any, frame: Frame, weight: Array, problem: Problem, answer: Answer, w: Array, b: Array
+) -> tuple[Array, Array, Answer]:
+    """The weights projected on the rows' span, wherever that keeps their certificate."""
+    rows, xp = frame.rows(X, X.shape[0], w.dtype), namespace(w)
+    project = least_norm.project if is_traced(w) else least_norm.project_iteratively
+    used, bias = weight.max(1) > 0, problem.objective.bias
+    shorter = project(rows, used, bias, w)
+    shift = LinearModel(w - shorter, 0).scores(rows) if is_traced(w) else rows @ (w - shorter)
+    biases = answer.point[:, -1] + bias * (used[:, None] * shift).sum(0) / used.sum()
+    shorter, biases = frame.back(xp.column_stack([shorter.T, biases]))
+    moved = rescored(problem, answer, constant(_scores(X, shorter, biases, frame)))
+    keep = moved.residual <= xp.maximum(problem.tol, answer.residual + problem.tol)
+    keep &= moved.status <= answer.status
+    answer = jax.tree.map(functools.partial(xp.where, keep), moved, answer)
+    return xp.where(keep.T, shorter, w), xp.where(keep[:, 0], biases, b), answer
 
 
 def state_objective(
@@ -112,8 +158,8 @@ def state_objective(
         penalised = np.arange(design.width + 1) < design.width
         lasso = Absolute(penalised.astype(dtype), _cast(criterion.lasso, dtype))
     loss = criterion.term(pad_rows(target, rows, dtype).T, _cast(criterion.C, dtype))
-    weight, ridge = pad_rows(weight, rows, dtype)[None], _cast(criterion.ridge, dtype)
-    return Objective(design, loss, weight, ridge, lasso, settings.bias)
+    weight = pad_rows(weight.reshape(len(weight), -1), rows, dtype).T
+    return Objective(design, loss, weight, _cast(criterion.ridge, dtype), lasso, settings.bias)
 
 
 def state_problem(
@@ -135,56 +181,3 @@ def constant(tree: Any) -> Any:
 def _cast(value: Any, dtype: Any) -> Array:
     with np.errstate(over="ignore"):  # The solver reports the overflow.
         return namespace(value).asarray(value, dtype)
-
-
-@jax.jit
-def _pull(design: Any, coefficients: Array) -> Array:
-    return design.pull(coefficients)
-
-
-def _answer(objective: Objective, state: newton.State, in_rows: bool) -> Array:
-    """The solver's point as weights of the features, with exact zeros under L1."""
-    xp, point = namespace(state), state.record.stretch * state.point
-    if in_rows:
-        return xp.concatenate([_pull(objective.design, point[:, :-1]), point[:, -1:]], axis=1)
-    if lasso := objective.lasso:
-        return xp.where(abs(state.multiplier) < lasso.C * lasso.target, 0, point)
-    return point
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _differentiable_answer(
-    objective: Objective, state: newton.State, in_rows: bool
-) -> tuple[Array, Array]:
-    """The answer and its objective, with their derivatives."""
-    point = _answer(jax.lax.stop_gradient(objective), state, in_rows)
-    point = attach_derivatives(objective, point, state)
-    image = objective.image(point)
-    point = _centre_bias(objective, point, image, state)
-    value = objective.value(point, image)
-    return point, (state.record.value + (value - jax.lax.stop_gradient(value)))[:, 0]
-
-
-def _centre_bias(objective: Objective, point: Array, image: Array, state: newton.State) -> Array:
-    """Of an interval of biases that are optimal for the hinge, take the middle, as LIBSVM does."""
-    if not isinstance(objective.loss, Hinge) or not objective.bias:
-        return point
-    xp, sign = namespace(point), objective.loss.target * (objective.weight > 0)
-    alpha, blur = abs(state.multiplier), np.finfo(point.dtype).eps ** 0.4
-    # A row whose α could grow must stay outside the margin, and one whose α could shrink inside.
-    outside = alpha < (1 - blur) * objective.loss.C
-    inside = alpha > blur * (alpha * abs(sign)).max(1, keepdims=True)
-    above, below = sign * outside > 0, sign * outside < 0
-    above, below = above | (sign * inside < 0), below | (sign * inside > 0)
-    low = xp.where(above, sign - image, -np.inf).max(1, keepdims=True)
-    high = xp.where(below, sign - image, np.inf).min(1, keepdims=True)
-    flat = (low < high) & (low > -np.inf) & (high < np.inf)
-    middle = (xp.where(flat, low, 0) + xp.where(flat, high, 0)) / 2
-
-    def loss(bias: Array) -> Array:
-        violations = xp.maximum(sign * (sign - image - bias), 0)
-        return (objective.weight * violations).sum(1, keepdims=True)
-
-    if is_traced(flat) or flat.any():  # Very unequal weights can hide a free row.
-        flat &= loss(middle) <= loss(point[:, -1:]) * (1 + blur**2)
-    return xp.concatenate([point[:, :-1], xp.where(flat, middle, point[:, -1:])], axis=1)

@@ -12,6 +12,7 @@ from jaxclf.core.info import Info, conclude, flag_invalid
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.linear.criterion import Criterion
 from jaxclf.linear.exact import constant, fit_exactly
+from jaxclf.linear.frame import Frame, origin_of
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers.batches import SparseRows
@@ -51,56 +52,53 @@ def _merged(info: Info) -> Info:
 
 
 def fit_columns(
-    data: Data, target: Array, criterion: Criterion, settings: Settings
+    data: Data, target: Array, criterion: Criterion, settings: Settings, factor: Array = 1
 ) -> tuple[LinearModel, Info]:
-    """A model with a column for each of the (n, m) targets, and an unconcluded `Info` for each."""
+    """A model with a column for each of the (n, m) targets, and an unconcluded `Info` for each.
+
+    `factor`, which may be (n, m) too, multiplies the rows' weights.
+    """
     valid, X, (n, d) = criterion.valid & settings.check(), data.X, data.X.shape
-    dtype = working_dtype(X)
+    dtype, weight = working_dtype(X), data.weight[:, None] * factor
     if is_sparse(X) and (
         len(X.data) >= _FULL_ENOUGH * n * d or (d <= _NARROW and n * d <= _FEW_ENTRIES)
     ):
         X = dense(X)
-    origin = None
-    if settings.bias and not is_sparse(X) and settings.features is None:
-        origin = constant(dataclasses.replace(data, X=X).centre())
-    level = 0
+    origin, level = None, 0
+    # Minibatches of sparse rows are drawn as they are stored.
+    if settings.bias and settings.features is None and not (is_sparse(X) and settings.optimizer):
+        origin = origin_of(dataclasses.replace(data, X=X))
     if criterion.term is Squares and settings.bias:
-        level = constant(_mean(target, data.weight))
+        level = constant(_mean(target, weight))
         target = target - level
-    start = _start(data, target, criterion, settings, origin, level)
+    frame = Frame(origin, level)
+    start = _start(data, target, weight, criterion, settings, frame)
     route = fit_exactly if settings.optimizer is None else _fit_by_descent
-    point, info = route(X, origin, target, data.weight, criterion, start, settings, dtype)
-    w, b = point[:, :-1].T, point[:, -1] + level
-    b = b if origin is None else b - (origin[:, None] * w).sum(0)
+    (w, b), info = route(X, frame, target, weight, criterion, start, settings, dtype)
     return LinearModel(w, b, None, criterion.term in (Logistic, Softmax)), flag_invalid(info, valid)
 
 
 def _mean(columns: Array, weight: Array) -> Array:
-    return (weight[:, None] * columns).sum(0) / weight.sum()
+    return (weight * columns).sum(0) / weight.sum(0)
 
 
 def _start(
-    data: Data,
-    target: Array,
-    criterion: Criterion,
-    settings: Settings,
-    origin: Array | None,
-    level: Array,
+    data: Data, target: Array, weight: Array, criterion: Criterion, settings: Settings, frame: Frame
 ) -> Array:
-    """(m, d + 1) first weights and biases, for rows less `origin` and targets less `level`."""
+    """The first point in `frame`."""
     d, outputs, init = settings.width(data.X), target.shape[1], settings.init
     if init is None:
         if criterion.term.coupled or criterion.term is Squares or not settings.bias:
             return np.zeros((outputs, d + 1), np.float32)
-        bias = _first_bias(target, data.weight, criterion).astype(np.float32)
+        bias = _first_bias(target, weight, criterion).astype(np.float32)
         return namespace(bias).pad(bias[:, None], ((0, 0), (d, 0)))
     if not isinstance(init, LinearModel) or (init.n_features, np.size(init.b)) != (d, outputs):
         raise ValueError(
             f"init must be a linear model of {d} features and {outputs} scores, but is {init}."
         )
-    xp = namespace(init, origin, level)
-    w, b = xp.reshape(xp.asarray(init.w), (d, outputs)), (xp.ravel(init.b) - level) * settings.bias
-    return xp.column_stack([w.T, b if origin is None else b + (origin[:, None] * w).sum(0)])
+    xp = namespace(init, frame)
+    w = xp.reshape(xp.asarray(init.w), (d, outputs))
+    return frame.into(w, xp.ravel(xp.asarray(init.b)) * settings.bias)
 
 
 def _first_bias(target: Array, weight: Array, criterion: Criterion) -> Array:
@@ -138,18 +136,20 @@ def descend(
 
 def _fit_by_descent(
     X: Any,
-    origin: Array | None,
+    frame: Frame,
     target: Array,
     weight: Array,
     criterion: Criterion,
     start: Array,
     settings: Settings,
     dtype: Any,
-) -> tuple[Array, Info]:
+) -> tuple[tuple[Array, Array], Info]:
     n = X.shape[0]
-    whole = Sparse.of(X, n, dtype).X if is_sparse(X) else pad_rows(X, n, dtype, origin)
+    whole = Sparse.of(X, n, dtype).X if is_sparse(X) else frame.rows(X, n, dtype)
     drawn = SparseRows.of(X, dtype) if is_sparse(X) and settings.batch_size else whole
-    target, weight = pad_rows(target, n, dtype), pad_rows(weight, n, dtype)
+    if weight.shape[1] > 1:
+        raise ValueError("positive_weight needs Newton's method, not an optimizer.")
+    target, weight = pad_rows(target, n, dtype), pad_rows(weight[:, 0], n, dtype)
     criterion = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), criterion)
     fixed = criterion, settings.bias
     point, info, _ = descend(
@@ -159,7 +159,7 @@ def _fit_by_descent(
     each = np.ones(len(values), np.int8)
     status, steps, residual = (on_host(a) * each for a in (info.status, info.steps, info.residual))
     point = point if is_traced(point) else np.asarray(point, np.float64)
-    return point, Info(status, steps, residual, values, info.history)
+    return frame.back(point), Info(status, steps, residual, values, info.history)
 
 
 @jax.jit

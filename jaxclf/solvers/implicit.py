@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
@@ -86,3 +87,14 @@ def conjugate_gradients(solution: Any, parameters: Any, matvec: Any, b: Any) -> 
     """A `linear_solver` for a positive semi-definite Jacobian."""
     epsilon = float(jnp.finfo(jax.tree.leaves(b)[0].dtype).eps)
     return jax.scipy.sparse.linalg.cg(matvec, b, tol=epsilon**0.75, maxiter=2000)[0]
+
+
+@jax.custom_jvp
+def is_differentiated(parameters: Any) -> jax.Array:
+    """Whether a derivative is being taken in any leaf of `parameters`."""
+    return jnp.bool_(False)
+
+
+@functools.partial(is_differentiated.defjvp, symbolic_zeros=True)
+def _is_differentiated_jvp(primals: Any, tangents: Any) -> Any:
+    return jnp.bool_(True), np.zeros((), jax.dtypes.float0)

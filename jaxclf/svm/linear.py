@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced
+from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.data import Data, labelled
 from jaxclf.core.info import Info
 from jaxclf.core.members import MEMBER_FITS, Members
@@ -76,10 +76,14 @@ def _fit_members(
     C: Any = 1.0,
     loss: str = "hinge",
     l1_ratio: Any = 0.0,
+    positive_weight: Any = None,
     **options: Any,
 ) -> tuple[LinearModel, Info]:
-    criterion = _criterion(C, loss, l1_ratio)
-    return fit_columns(data, members.signs(data.y), criterion, Settings(**options))
+    """`positive_weight` has a factor for each member, on the rows of its positive class."""
+    criterion, target, factor = _criterion(C, loss, l1_ratio), members.signs(data.y), 1
+    if positive_weight is not None:
+        factor = namespace(target, positive_weight).where(target > 0, positive_weight, 1)
+    return fit_columns(data, target, criterion, Settings(**options), factor)
 
 
 MEMBER_FITS[fit_linear] = _fit_members

@@ -1,148 +1,152 @@
-"""How far a point of an `Objective` can be from the minimum, and what that means for a fit."""
+"""The duality gap of the point that a fit returns, with its rounding allowed for.
 
-from typing import Any, NamedTuple
+For any multipliers α that are feasible and sum to 0, and with u = -Xᵀα, the objective is above its
+minimum by at most
+
+    Σᵢ [loss(sᵢ) + loss*(αᵢ) - αᵢ sᵢ]  +  [R(w) + R*(u) - u·w],
+
+where R is the penalty and * the convex conjugate. No term is negative, so nothing large cancels.
+Here α is the solver's own, moved just enough to sum to 0; `repair` finds a better one.
+"""
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxclf.core.arrays import Array
-from jaxclf.core.fuse import fused
-from jaxclf.core.info import Status, first_status
+from jaxclf.core.arrays import Array, namespace
 from jaxclf.solvers.newton.designs import RowSpace
+from jaxclf.solvers.newton.hessian import bender, bias_solver, ratio
 from jaxclf.solvers.newton.objective import Objective, Problem
-from jaxclf.solvers.newton.reductions import class_sums
+from jaxclf.solvers.newton.reductions import row_sums
 
-__all__ = ["Record", "judge"]
+__all__ = ["Dual", "Primal", "duality_gap", "loss_gap", "primal", "snapped"]
 
-# Steps without progress that make a stall.
-_PATIENCE = 5
+# Independent rounding errors are allowed this many standard deviations.
+_DEVIATIONS = 3
 
 
-class Record(NamedTuple):
-    """The standing of each independent problem: every field is (problems, 1)."""
+class Primal(NamedTuple):
+    """The point to return is `stretch` times the one that was given."""
 
-    outcome: Array
-    steps: Array
-    #: `gap`, and what stationarity lacks, as a share of `scale`.
-    residual: Array
-    #: The answer is `stretch * point`, and `value` is its objective.
-    value: Array
     stretch: Array
-    #: The part of the duality gap that a kink leaves.
-    gap: Array
-    #: About the objective, plus `floor` if its minimum may be 0.
-    scale: Array
-    floor: Array
-    #: What the last Newton step expected to gain.
-    decrease: Array
-    best: Array
-    idle: Array
+    value: Array
+    #: (m, n) scores, each moved by its rounding `blur` in the direction that costs most.
+    scores: Array
+    blur: Array
 
 
-class _Kink(NamedTuple):
-    """The sums that describe a kinked loss."""
+class Dual(NamedTuple):
+    """The multipliers `base + change`, before the rows' weights.
 
-    penalty: Array
-    #: Σ multiplier · slack, and Σ |multiplier|.
-    pairing: Array
-    mass: Array
-    violation: Array
-    #: The length of the gradient; it counts the bias as a feature of length `radius`.
-    slope: Array
-    radius: Array
-    is_hard: Array
+    For a smooth loss, `base` is its gradient at `scores`.
+    """
+
+    scores: Array
+    base: Array
+    change: Array
 
 
-def judge(
-    problem: Problem,
-    record: Record,
-    point: Array,
-    image: Array,
-    multiplier: Array,
-    gradient: Array,
-    bias_curvature: Array,
-    mean_norm: Array,
-    fresh: Array,
-) -> Record:
-    """The record at `point`, whose smoothed objective has `gradient`."""
-    objective, loss, total = problem.objective, problem.objective.loss, problem.objective.total
-    value, stationarity, kink = objective.value(point, image), record.decrease, None
-    gap = jnp.zeros_like(value)
-    if lasso := objective.lasso:
-        gap = total(lasso.C * lasso.value(point) - multiplier * point)
-    elif not loss.twice_differentiable:
-        # The rest of the duality gap; repairing Σ α y = 0 on the free rows costs second order.
-        # In a row space it takes a product, which is skipped while a smooth fit is far off.
-        far: Any = False
-        if isinstance(objective.design, RowSpace) and not loss.kinked:
-            far = ~fresh & (record.decrease > 100 * problem.tol * record.scale)
-        squared = abs(objective.inner(gradient, gradient, objective.image((1 - far) * gradient)))
-        rest = squared / objective.ridge + total(gradient[:, -1:] ** 2 / bias_curvature)
-        stationarity = jnp.where(far, record.decrease, rest / 2)
+def snapped(objective: Objective, point: Array, multiplier: Array) -> Array:
+    """`point` with exact zeros wherever the L1 term's multiplier is off its bounds."""
+    if (lasso := objective.lasso) is None:
+        return point
+    return namespace(point).where(abs(multiplier) < lasso.C * lasso.target, 0, point)
+
+
+def primal(problem: Problem, point: Array, norms: Array) -> Primal:
+    """The objective at `point`, from fresh scores; `norms` are the rows' squared lengths."""
+    objective, loss = problem.objective, problem.objective.loss
+    image = objective.image(point)
+    blur, scores = _blur(problem, point, image, norms), image + point[:, -1:]
+    worst, value = scores + blur * loss.harm(scores), objective.value(point, image)
+    if not loss.kinked:
+        return Primal(jnp.ones_like(value), value, worst, blur)
+    # A large C magnifies the least violation of a margin; stretching the point ends them all.
+    violations = jnp.where(objective.weight > 0, loss.value(worst), 0)
+    violation = violations.max(1, keepdims=True)
+    factor = 1 / (1 - jnp.minimum(violation, 0.5)) + 2 * jnp.finfo(point.dtype).eps
+    penalty = objective.penalty(point, image)
+    as_it_is = penalty + loss.C * objective.total(objective.weight * violations)
+    better = (violation > 0) & (violation < 0.5) & (factor**2 * penalty < as_it_is)
+    stretch = jnp.where(better, factor, 1)
+    return Primal(stretch, jnp.where(better, factor**2 * penalty, value), stretch * worst, blur)
+
+
+def _blur(problem: Problem, point: Array, image: Array, norms: Array) -> Array:
+    """(m, n) rounding errors of the scores, in the solver and in the model that is returned."""
+    objective, weights = problem.objective, point[:, :-1]
+    eps, offsets = jnp.finfo(point.dtype).eps, problem.offset_rounding
+    if isinstance(objective.design, RowSpace):
+        length = jnp.sqrt(abs(row_sums(weights * image)) + row_sums(weights**2 * norms))
+        terms, offset = jnp.sqrt(norms) * length, jnp.linalg.norm(offsets[:-1]) * length
+    else:
+        # Outputs may differ in size, but share what the columns' units make of their weights.
+        size = abs(weights).max(1, keepdims=True)
+        terms = size * jnp.sqrt(objective.design.norms(ratio(abs(weights), size).max(0)))
+        offset = row_sums(offsets[:-1] * abs(weights))
+    return eps * (terms + abs(point[:, -1:])) + offset + offsets[-1]
+
+
+def loss_gap(objective: Objective, answer: Primal, dual: Dual) -> Array:
+    """The rows' part of the gap."""
+    loss, weight, scores = objective.loss, objective.weight, answer.scores
+    multiplier = dual.base + dual.change
+
+    def total(terms: Array) -> Array:  # A row without weight may hold anything.
+        return objective.total(jnp.where(weight > 0, weight * terms, 0))
+
+    rounding = _DEVIATIONS * jnp.sqrt(total(weight * (multiplier * answer.blur) ** 2))
     if loss.kinked:
-        radius = jnp.sqrt(mean_norm)
-        slope = jnp.sqrt(squared) + radius * total(abs(gradient[:, -1:]))
-        gap, kink = _measure_kink(objective, point, image, multiplier, slope, radius)
-    limits = problem.tol, problem.aim, problem.max_steps
-    return _conclude(record, value, gap, stationarity, total(gradient), kink, *limits)
+        violations = total(loss.value(scores))
+        cost = jnp.where(violations > 0, loss.C * violations, 0)
+        return cost - total(multiplier * loss.slack(scores)) + rounding
+    # The Bregman divergence from `dual.scores`, and a χ² bound on what the change adds to it.
+    rise = loss.C * total(loss.value(scores) - loss.value(dual.scores))
+    bent = ratio(dual.change**2, loss.derivatives(dual.scores)[1])
+    return abs(rise + total(bent - multiplier * (scores - dual.scores))) + rounding
 
 
-def _measure_kink(
-    objective: Objective, point: Array, image: Array, multiplier: Array, slope: Array, radius: Array
-) -> tuple[Array, _Kink]:
-    loss, weight, total = objective.loss, objective.weight, objective.total
-    scores = image + point[:, -1:]
-    violation, pairing = loss.value(scores), multiplier * loss.slack(scores)
-    pairing = class_sums(pairing) if loss.coupled else pairing
-    # Row by row, since the difference of two large sums would be mostly rounding.
-    gap = total(weight * (jnp.where(loss.is_hard, 0, loss.C) * violation - pairing))
-    worst = jnp.where(weight > 0, violation, 0).max(1, keepdims=True)
-    sums = (
-        abs(objective.penalty(point, image)),
-        total(weight * pairing),
-        total(weight * abs(multiplier)),
-    )
-    return gap, _Kink(*sums, worst, slope, radius, loss.is_hard)
+def duality_gap(problem: Problem, point: Array, answer: Primal, dual: Dual, norms: Array) -> Array:
+    """The gap of `answer`, which is `point` stretched. It needs a penalty, or a loss near 0."""
+    objective = problem.objective
+    total, ridge, lasso = objective.total, objective.ridge, objective.lasso
+    dual, imbalance = _balanced(objective, answer, dual) if objective.bias else (dual, 0)
+    in_rows = loss_gap(objective, answer, dual) + imbalance
+    alpha, w = objective.weight * (dual.base + dual.change), answer.stretch * point[:, :-1]
+    u = -objective.design.pull(alpha)
+    noise = jnp.finfo(w.dtype).eps * jnp.sqrt(total(jnp.where(alpha != 0, alpha**2 * norms, 0)))
+
+    held = 0 if lasso is None else jnp.clip(u, -lasso.C, lasso.C)
+    slope = ridge * w - (u - held)
+    in_metric = objective.design.image(slope) if isinstance(objective.design, RowSpace) else slope
+    squared = (jnp.sqrt(abs(total(slope * in_metric))) + noise) ** 2
+    gap = in_rows + jnp.where(ridge > 0, squared / (2 * ridge), jnp.inf)
+    if lasso is not None:
+        gap += total(lasso.C * abs(w) - held * w)
+        # With little or no ridge it is cheaper to shrink α until |u| is within the L1 weight.
+        largest = abs(u).max(None if objective.loss.coupled else 1, keepdims=True) + noise
+        kept = jnp.minimum(ratio(lasso.C, largest), 1)
+        shrinking = total(objective.weight * objective.loss.shrinking_cost(dual.scores, 1 - kept))
+        in_penalty = total(lasso.C * abs(w) - kept * u * w + ridge * w**2 / 2)
+        gap = jnp.fmin(gap, 2 * (in_rows + shrinking) + in_penalty)
+    return jnp.fmin(gap, _gap_at_zero(objective, answer))
 
 
-@fused
-def _conclude(
-    record: Record,
-    value: Array,
-    gap: Array,
-    stationarity: Array,
-    gradient_sum: Array,
-    kink: _Kink | None,
-    tol: Array,
-    aim: Array,
-    max_steps: Array,
-) -> Record:
-    precision = jnp.finfo(value.dtype)
-    scale, stretch, inseparable = value, record.stretch, jnp.bool_(False)
-    if kink is not None:
-        lagrangian = kink.penalty + kink.pairing
-        scale = jnp.maximum(lagrangian, kink.penalty)
-        # A large C magnifies the least violation of a margin; stretching the point ends them all.
-        stretch = 1 / (1 - jnp.minimum(kink.violation, 0.5))
-        stretched = stretch**2 * kink.penalty
-        better = (kink.violation < 0.5) & (kink.is_hard | (stretched < value))
-        value, stretch = jnp.where(better, stretched, value), jnp.where(better, stretch, 1)
-        gap = jnp.where(better, abs(value - lagrangian), jnp.where(kink.is_hard, scale, gap))
-        # ‖Σ α y x‖ / Σ α bounds any margin, if Σ α y = 0.
-        width = jnp.sqrt(2 * kink.penalty) + kink.slope
-        inseparable = kink.is_hard & (width < precision.eps**0.7 * kink.radius * kink.mass)
-    scale += record.floor + precision.tiny
-    residual = (gap + stationarity) / scale
-    idle = jnp.where(residual < record.best / 2, 0, record.idle)
-    stalled, spent = idle >= _PATIENCE, record.steps >= max_steps
-    outcome = first_status(
-        (~jnp.isfinite(value + gradient_sum), Status.OVERFLOW),
-        (residual <= jnp.where(stalled | spent, tol, aim), Status.CONVERGED),
-        (inseparable, Status.NOT_SEPARABLE),
-        (stalled, Status.STALLED),
-        (spent, Status.MAX_STEPS),
-    )
-    best = jnp.minimum(record.best, residual)
-    return Record(
-        outcome, record.steps, residual, value, stretch, gap, scale, record.floor, record.decrease,
-        best, idle,
-    )  # fmt: skip
+def _gap_at_zero(objective: Objective, answer: Primal) -> Array:
+    """No objective is negative, so α = 0 bounds the gap by the objective itself."""
+    losses = objective.total(objective.weight * objective.loss.value(answer.scores))
+    return answer.value + jnp.where(losses > 0, objective.loss.C * losses, 0)
+
+
+def _balanced(objective: Objective, answer: Primal, dual: Dual) -> tuple[Dual, Array]:
+    """`dual` changed to sum to 0, as a free bias demands; and the cost of any sum that is left."""
+    loss, weight = objective.loss, objective.weight
+    room, alpha = loss.room(dual.scores, dual.base), weight * dual.base
+    excess, eps = row_sums(alpha), jnp.finfo(alpha.dtype).eps
+    shift = -bias_solver(weight * room, loss.coupled)(excess)
+    span = shift.max(0) - shift.min(0) if loss.coupled else abs(shift)
+    change = bender(room, loss)(shift * jnp.fmin(loss.reach / span, 1))
+    # What is left costs at most the distance to the best bias, which the scores' range bounds.
+    left = abs(excess + row_sums(weight * change)) - 4 * eps * row_sums(abs(alpha))
+    distance = 2 + 2 * jnp.where(weight > 0, abs(answer.scores), 0).max(1, keepdims=True)
+    return dual._replace(change=change), objective.total(jnp.maximum(left, 0) * distance)

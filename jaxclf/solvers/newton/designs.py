@@ -47,9 +47,9 @@ class Dense:
     def squared(self) -> "Dense":
         return Dense(self.X**2)
 
-    def norms(self) -> Array:
-        """(n,) squared lengths of the rows."""
-        return (self.X**2).sum(1)
+    def norms(self, scale: Array = 1) -> Array:
+        """(n,) squared lengths of the rows, once each column is multiplied by its `scale`."""
+        return ((self.X * scale) ** 2).sum(1)
 
     def span(self) -> "RowSpace":
         return Gram(matmul(self.X, self.X.T))
@@ -99,8 +99,8 @@ class Sparse:
         pair = (self.X, self.transposed)
         return Sparse(*(type(A)((A.data**2, A.indices, A.indptr), shape=A.shape) for A in pair))
 
-    def norms(self) -> Array:
-        return self.squared().image(jnp.ones((1, self.width), self.X.dtype))[0]
+    def norms(self, scale: Array = 1) -> Array:
+        return self.squared().image(scale**2 * jnp.ones((1, self.width), self.X.dtype))[0]
 
     def span(self) -> "RowSpace":
         return Span(self)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
-from jaxclf.solvers.newton.hessian import bender, class_shares, preconditioner, ratio
+from jaxclf.solvers.newton.hessian import bender, preconditioner, ratio, score_diagonal
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.reductions import class_sums, row_sums
 
@@ -38,12 +38,14 @@ def newton_system(
         idle_bias: the curvature to assume for a bias that has none.
     """
     coupled, eps = objective.loss.coupled, jnp.finfo(curvature.dtype).eps
-    diagonal = curvature * (1 - class_shares(curvature)) if coupled else curvature
+    diagonal = score_diagonal(curvature, objective.loss)
     in_bias = row_sums(diagonal)
     is_bias = jnp.arange(objective.design.width + 1) == objective.design.width
     stiffness = jnp.where(is_bias, jnp.where(in_bias > 0, eps * in_bias, idle_bias), stiffness)
-    invert, exact = preconditioner(objective, curvature, diagonal, stiffness)
-    bend = bender(curvature, coupled)
+    invert, exact, columns = preconditioner(objective, curvature, diagonal, stiffness)
+    # Along dependent columns, rounding would otherwise be divided by rounding.
+    stiffness = jnp.where(stiffness > 0, stiffness, eps * columns)
+    bend = bender(curvature, objective.loss)
 
     def centred(point: Array) -> Array:
         # Adding one vector to all classes leaves the loss alone, and only L1 can gain from it.

@@ -70,8 +70,8 @@ class _FeatureDesign(Dense):
     def squared(self) -> Any:
         return _AlikeRows(self._mean_squares())
 
-    def norms(self) -> Array:
-        return jnp.full(len(self.X), self._mean_squares().sum())
+    def norms(self, scale: Array = 1) -> Array:
+        return jnp.full(len(self.X), (scale**2 * self._mean_squares()).sum())
 
     def _mean_squares(self) -> Array:
         return (self.X[:: -(-len(self.X) // _SAMPLE)] ** 2).mean(0)

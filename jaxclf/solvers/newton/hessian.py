@@ -12,8 +12,9 @@ from jaxclf.core.mesh import row_shards
 from jaxclf.solvers.newton.designs import Dense, RowSpace
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.reductions import class_sums, row_sums
+from jaxclf.solvers.newton.terms import Term
 
-__all__ = ["bender", "class_shares", "is_factorised", "preconditioner", "ratio"]
+__all__ = ["bender", "bias_solver", "is_factorised", "preconditioner", "ratio", "score_diagonal"]
 
 _CHUNK = 256
 # The widest matrix to factorise, the widest that couples all classes, and the entries of all.
@@ -26,12 +27,27 @@ def class_shares(curvature: Array) -> Array:
     return curvature / jnp.maximum(class_sums(curvature), jnp.finfo(curvature.dtype).tiny)
 
 
-def bender(curvature: Array, coupled: bool) -> Callable[[Array], Array]:
+def bender(curvature: Array, loss: Term) -> Callable[[Array], Array]:
     """The product with the loss's Hessian in the scores."""
-    if not coupled:
+    if not loss.coupled:
         return lambda scores: curvature * scores
     shares = class_shares(curvature)
-    return lambda scores: curvature * (scores - class_sums(shares * scores))
+
+    def bend(scores: Array) -> Array:
+        if not loss.kinked:  # Where the row's own class is nearly certain, its term would cancel.
+            scores -= class_sums(loss.target * scores)
+        return curvature * (scores - class_sums(shares * scores))
+
+    return bend
+
+
+def score_diagonal(curvature: Array, loss: Term) -> Array:
+    """The diagonal of that Hessian."""
+    if not loss.coupled:
+        return curvature
+    shares = class_shares(curvature)
+    rivals = class_sums((1 - loss.target) * shares)
+    return curvature * jnp.where(loss.target > 0, rivals, 1 - shares)
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
@@ -53,35 +69,46 @@ def _has_blocks(design: Any, outputs: int) -> bool:
 
 def preconditioner(
     objective: Objective, curvature: Array, diagonal: Array, stiffness: Array
-) -> tuple[Callable[[Array], tuple[Array, Array]], Any]:
-    """An approximate inverse that gives a step and its image, and whether it is exact."""
+) -> tuple[Callable[[Array], tuple[Array, Array]], Any, Array]:
+    """An approximate inverse that gives a step and its image; whether it is exact; and about the
+    diagonal that the loss gives the Hessian."""
     design, bias, coupled = objective.design, objective.bias, objective.loss.coupled
     if not _has_blocks(design, len(stiffness)):
-        return _diagonal_solver(objective, curvature, diagonal, stiffness), False
+        columns = 0 * stiffness[:, :-1]
+        if not isinstance(design, RowSpace):
+            columns = design.squared().pull(diagonal)
+        invert = _diagonal_solver(objective, curvature, columns, stiffness)
+        return invert, False, jnp.pad(columns, ((0, 0), (0, 1)))
     if coupled and is_factorised(objective):
         hessian, exact = _coupled_hessian(design.X, bias, curvature, diagonal)
-        solve = _cholesky_solver(hessian[None], stiffness.reshape(1, -1))
+        solve = _cholesky_solver(hessians := hessian[None], stiffness.reshape(1, -1))
     else:
         # Without the coupling the blocks are rough anyway, so that a smaller sample will do.
         depth = _ROWS_PER_UNKNOWN // (2 if coupled else 1)
         hessians, exact = jax.lax.map(lambda row: _hessian(design.X, bias, row, depth), diagonal)
         solve, exact = _cholesky_solver(hessians, stiffness), False if coupled else exact[:, None]
-    return lambda residual: (step := solve(residual), objective.image(step)), exact
+    columns = jnp.diagonal(hessians, axis1=1, axis2=2).reshape(stiffness.shape)
+    return lambda residual: (step := solve(residual), objective.image(step)), exact, columns
+
+
+def bias_solver(curvature: Array, coupled: bool, stiffness: Array = 0) -> Callable[[Array], Array]:
+    """Solve with the Hessian in the (m, 1) biases alone."""
+    if not coupled:
+        return lambda residual: ratio(residual, row_sums(curvature) + stiffness)
+    shares = class_shares(curvature)
+    among = jnp.fill_diagonal(-matmul(curvature, shares.T), 0, inplace=False)
+    return _cholesky_solver(among[None], (stiffness - among.sum(1, keepdims=True)).T)
 
 
 def _diagonal_solver(
-    objective: Objective, curvature: Array, diagonal: Array, stiffness: Array
+    objective: Objective, curvature: Array, columns: Array, stiffness: Array
 ) -> Callable[[Array], tuple[Array, Array]]:
     """Scale each weight, and eliminate the biases, which is to centre rows that may be sparse."""
-    design, coupled, scale = objective.design, objective.loss.coupled, 1
+    design, loss, coupled, scale = objective.design, objective.loss, objective.loss.coupled, 1
     if not isinstance(design, RowSpace):
-        scale = ratio(1, design.squared().pull(diagonal) + stiffness[:, :-1])
-    in_bias, bend = row_sums(diagonal) + stiffness[:, -1:], bender(curvature, coupled)
-    if coupled:
-        among = jnp.fill_diagonal(-matmul(curvature, class_shares(curvature).T), 0, inplace=False)
-        for_bias = _cholesky_solver(among[None], in_bias.T)
-    else:
-        for_bias, centre = lambda residual: residual / in_bias, design.pull(curvature)
+        scale = ratio(1, columns + stiffness[:, :-1])
+    for_bias, bend = bias_solver(curvature, coupled, stiffness[:, -1:]), bender(curvature, loss)
+    centre = None if coupled else design.pull(curvature)
 
     def solve(residual: Array) -> tuple[Array, Array]:
         bias = for_bias(residual[:, -1:])

@@ -11,7 +11,9 @@ from jaxclf.core.fuse import fused
 
 __all__ = ["find_root"]
 
-_FLAT_ENOUGH, _MOST_TRIALS = 0.1, 30
+_FLAT_ENOUGH, _MOST_TRIALS = 0.1, 64
+# From this trial on, the secant is creeping up on a steep wall, and gives way to bisection.
+_CREEPING = 6
 
 
 class _Bracket(NamedTuple):
@@ -50,12 +52,17 @@ def find_root(
 def _narrow(bracket: _Bracket, value: Array, initial: Array) -> _Bracket:
     """The next trial, given the slope at this one."""
     length, low, at_low, high, at_high, was_low, _, trials = bracket
-    done = (abs(value) <= -_FLAT_ENOUGH * initial) | ~(initial < 0) | (trials >= _MOST_TRIALS)
+    done = (abs(value) <= -_FLAT_ENOUGH * initial) | ~(initial < 0) | (trials > _MOST_TRIALS)
     is_low = value < 0
     beyond = length + (length - low) * value / jnp.minimum(at_low - value, value / 4)
     again = jnp.where((is_low == was_low) & (trials > 0), 0.5, 1)
     low, at_low = jnp.where(is_low, length, low), jnp.where(is_low, value, again * at_low)
     high, at_high = jnp.where(is_low, high, length), jnp.where(is_low, again * at_high, value)
-    between = low + (high - low) * jnp.fmax(at_low / (at_low - at_high), 0.01)
-    length = jnp.where(done, length, jnp.where(high < jnp.inf, between, beyond))
+    secant = jnp.fmax(at_low / (at_low - at_high), 0.01)
+    between = low + (high - low) * jnp.where((trials >= _CREEPING) & (low > 0), 0.5, secant)
+    # A slope that jumps has no root to find; the last trial is then the one short of the jump.
+    exhausted = (trials >= _MOST_TRIALS) | (high - low <= 4 * jnp.finfo(low.dtype).eps * low)
+    done |= exhausted & (is_low | (length == 0))
+    trial = jnp.where(exhausted, low, jnp.where(high < jnp.inf, between, beyond))
+    length = jnp.where(done, length, trial)
     return _Bracket(length, low, at_low, high, at_high, is_low, done, trials + 1)

@@ -20,7 +20,7 @@ __all__ = ["Objective", "Problem"]
 
 @pytree
 class Objective:
-    """At most one term is kinked. `weight` is (1, n); without `bias`, b stays 0."""
+    """At most one term is kinked. `weight` is (1, n) or (m, n); without `bias`, b stays 0."""
 
     design: Any
     loss: Term
@@ -65,9 +65,9 @@ class Objective:
         losses = self.total(self.weight * self.loss.value(image + point[:, -1:]))
         return self.penalty(point, image) + jnp.where(self.loss.is_hard, 0, self.loss.C) * losses
 
-    def mean_norm(self) -> Array:
-        """The mean squared length of a row, or 1 if there is none."""
-        mean = (self.weight * self.design.norms()).sum() / self.weight.sum()
+    def mean_norm(self, norms: Array) -> Array:
+        """The mean of the rows' squared lengths, or 1 if there is none."""
+        mean = jnp.where(self.weight > 0, self.weight * norms, 0).sum() / self.weight.sum()
         return jnp.where(mean > 0, mean, 1)
 
     def column_curvature(self) -> Array:
@@ -78,10 +78,18 @@ class Objective:
 
 @pytree
 class Problem:
-    """A solver goes on to a residual of `aim` if it can, and has converged at `tol`."""
+    """A solver goes on to a residual of `aim` if it can, and has converged at `tol`.
+
+    Attributes:
+        offset_rounding: (D + 1,) the error in a score of the returned model, whose rows are not
+            centred, for each unit of each weight; and last, the error in its bias.
+        resolution: the relative precision of that model.
+    """
 
     objective: Objective
     start: Array
     tol: Array
     aim: Array
     max_steps: Array
+    offset_rounding: Array = None
+    resolution: Array = None

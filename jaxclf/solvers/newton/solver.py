@@ -16,14 +16,15 @@ from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import Status
 from jaxclf.core.pytree import pytree
-from jaxclf.solvers.newton.certificate import Record, judge
+from jaxclf.solvers.newton.certificate import Dual, snapped
 from jaxclf.solvers.newton.designs import RowSpace
 from jaxclf.solvers.newton.direction import Direction, newton_system
 from jaxclf.solvers.newton.hessian import is_factorised
 from jaxclf.solvers.newton.line_search import find_root
 from jaxclf.solvers.newton.objective import Objective, Problem
+from jaxclf.solvers.newton.progress import Record, estimate, verify
 from jaxclf.solvers.newton.reductions import row_sums
-from jaxclf.solvers.newton.terms import Squares, Term
+from jaxclf.solvers.newton.terms import Term
 
 __all__ = ["State", "init", "step"]
 
@@ -54,6 +55,8 @@ class State:
     #: The kinked term's multipliers at the last move and at `point`; None without a kink.
     anchor: Array
     multiplier: Array
+    #: The squared lengths of the rows.
+    norms: Array
     #: The unit of σ: the mean squared row length for a kinked loss, or a curvature per column.
     unit: Array
     #: For each independent problem: σ, the gap when the anchor last moved, and its standing.
@@ -79,24 +82,30 @@ def init(problem: Problem) -> State:
     loss, kink = objective.loss, objective.kink
     image = jnp.zeros((len(point), objective.weight.shape[1]), point.dtype)
     zero = jnp.zeros_like(objective.total(point))
-    count, warm = zero.astype(jnp.int32), point[:, :-1].any()
-    unit, sigma, floor = jnp.ones((), point.dtype), zero + 1, zero
+    norms, warm = objective.design.norms(), point[:, :-1].any()
+    unit, sigma = jnp.ones((), point.dtype), zero + 1
     # A cold start needs a wide bend around the kink; a warm one would be pulled away by it.
     if loss.kinked:
-        unit = objective.mean_norm()
+        unit = objective.mean_norm(norms)
         sigma *= jnp.minimum(loss.C, 10 / (unit * objective.weight.max())) * jnp.where(warm, 30, 1)
     elif kink:
         unit, sigma = objective.column_curvature(), sigma * jnp.where(warm, 1, 0.01)
-    if loss.twice_differentiable:
-        unpenalised = (objective.ridge == 0) & (kink is None or kink.C == 0)
-        floor = 0.01 * (unpenalised | isinstance(loss, Squares)) * objective.value(0 * point, image)
     anchor = kink and jnp.zeros_like(image if loss.kinked else point)
-    running, far = jnp.int32(Status.RUNNING), zero + jnp.inf
-    record = Record(count + running, count, far, zero, zero + 1, zero, zero, floor, far, far, count)
     return State(
-        point, image, anchor, anchor, unit, sigma, zero, record, warm, running, jnp.int32(0),
-        far.max(),
-    )  # fmt: skip
+        point=point,
+        image=image,
+        anchor=anchor,
+        multiplier=anchor,
+        norms=norms,
+        unit=unit,
+        sigma=sigma,
+        last_gap=zero,
+        record=Record.first(problem),
+        refresh=warm,
+        status=jnp.int32(Status.RUNNING),
+        steps=jnp.int32(0),
+        residual=jnp.full((), jnp.inf, point.dtype),
+    )
 
 
 def step(problem: Problem, state: State) -> State:
@@ -110,18 +119,22 @@ def step(problem: Problem, state: State) -> State:
     multiplier = objective.kink and (loss if objective.loss.kinked else lasso).gradient
 
     bend = jnp.maximum(row_sums(curvature), _idle_bias(objective, state))
-    record = judge(
-        problem, state.record, point, image, multiplier, gradient, bend, state.unit, state.refresh
-    )
+    record = estimate(problem, state.record, point, image, multiplier, gradient, bend, state.unit)
+    paused = (record.outcome != Status.RUNNING.value).all()
+
+    def verified() -> Record:
+        dual = Dual(image + point[:, -1:], loss.gradient, jnp.zeros_like(image))
+        return verify(problem, record, snapped(objective, point, multiplier), dual, state.norms)
+
+    record = jax.lax.cond(paused, verified, lambda: record)
     running = record.outcome == Status.RUNNING.value
-    finished = ~running.any() & (state.refresh | objective.loss.twice_differentiable)
     state = replace(
         state,
         image=image,
         multiplier=multiplier,
         record=record,
-        refresh=~running.any(),
-        status=jnp.where(finished, record.outcome.max(), jnp.int32(Status.RUNNING)),
+        refresh=paused,
+        status=jnp.where(running.any(), jnp.int32(Status.RUNNING), record.outcome.max()),
         steps=state.steps + 1,
         residual=record.residual.max(),
     )
@@ -171,7 +184,12 @@ def _direction(
         damping = jnp.minimum(state.record.residual, 0.1) * lasso.C
         stiffness += jnp.where(distance > 0, damping / distance, 0)
     solve = newton_system(objective, curvature, stiffness, _idle_bias(objective, state))
-    accuracy = jnp.clip(state.record.residual**0.25, 1e-3, _pace(objective).accuracy)
+    record = state.record
+    distance = record.residual
+    if objective.loss.twice_differentiable:
+        distance = jnp.minimum(distance, record.decrease / record.scale)
+    # Conjugate gradients can rest on a plateau; before that is a stall, they must try harder.
+    accuracy = jnp.clip(distance**0.25, 1e-3, _pace(objective).accuracy) * 0.01**record.idle
     return solve(jnp.where(running, -gradient, 0), accuracy)
 
 
@@ -182,7 +200,7 @@ def _move_anchor(problem: Problem, state: State, reached: Array, error: Array) -
     move = objective.total(mass * (reached - state.anchor) ** 2)
     limit = _largest_sigma(problem, state, reached)
     solved, sigma, last_gap, record = _plan_move(
-        state.record, state.sigma, state.last_gap, error, move, limit, problem.aim, _pace(objective)
+        state.record, state.sigma, state.last_gap, error, move, limit, _pace(objective)
     )
     anchor = jnp.where(solved, reached, state.anchor)
     return replace(state, anchor=anchor, sigma=sigma, last_gap=last_gap, record=record)
@@ -196,13 +214,12 @@ def _plan_move(
     error: Array,
     move: Array,
     limit: Array,
-    aim: Array,
     pace: _Pace,
 ) -> tuple[Array, Array, Array, Record]:
     gap = record.gap
     # Rockafellar's rule measures the error against the move; without it the method can cycle.
     solved = (error <= jnp.minimum(pace.share * gap, move / (2 * sigma))) & (
-        gap > aim * record.scale / 2
+        gap > record.aim * record.scale / 2
     )
     solved &= record.outcome == Status.RUNNING.value
     grow = solved & (gap > _SLOW_SHARE * last_gap) & (sigma < limit)

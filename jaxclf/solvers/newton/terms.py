@@ -6,6 +6,7 @@ set. If a loss is `coupled`, its outputs are the classes of one problem and a cu
 for the Hessian diag(h) - h hᵀ / Σh of each row; otherwise each output is a problem of its own.
 """
 
+import math
 from typing import ClassVar
 
 import jax
@@ -38,6 +39,8 @@ class Term:
     kinked: ClassVar[bool] = False
     #: Whether the curvature is continuous, so that Newton's model can be trusted near the optimum.
     twice_differentiable: ClassVar[bool] = False
+    #: Multipliers stay feasible if they change by their `room` times scores up to this far apart.
+    reach: ClassVar[float] = 1.0
 
     @property
     def is_hard(self) -> Array:
@@ -50,6 +53,19 @@ class Term:
     def derivatives(self, scores: Array) -> tuple[Array, Array]:
         """The gradient and the curvature."""
         raise NotImplementedError
+
+    def harm(self, scores: Array) -> Array:
+        """The direction, +1 or -1, in which each score raises the loss."""
+        return 1 - 2 * self.target if self.coupled else -self.target
+
+    def room(self, scores: Array, multiplier: Array) -> Array:
+        """How far each multiplier can move; if the loss is smooth, they are its gradient."""
+        return self.derivatives(scores)[1]
+
+    def shrinking_cost(self, scores: Array, share: Array) -> Array:
+        """A bound on the duality gap of a smooth loss's gradient, less this share of it."""
+        value = self.value(scores)
+        return self.C * jnp.fmin(share * value, share**2 * jnp.expm1(value))
 
     def slack(self, scores: Array) -> Array:
         """The scores, measured from the kink."""
@@ -65,9 +81,16 @@ class Squares(Term):
     """½ (s - y)²."""
 
     twice_differentiable: ClassVar[bool] = True
+    reach: ClassVar[float] = math.inf
 
     def value(self, scores: Array) -> Array:
         return (scores - self.target) ** 2 / 2
+
+    def harm(self, scores: Array) -> Array:
+        return jnp.where(scores < self.target, -1, 1).astype(scores.dtype)
+
+    def shrinking_cost(self, scores: Array, share: Array) -> Array:
+        return self.C * share**2 * self.value(scores)
 
     def derivatives(self, scores: Array) -> tuple[Array, Array]:
         return self.C * (scores - self.target), self.C * jnp.ones_like(scores[:1])
@@ -118,6 +141,12 @@ class SquaredHinge(Term):
         violation = self._violation(scores)
         return -2 * self.C * self.target * violation, 2 * self.C * (violation > 0)
 
+    def room(self, scores: Array, multiplier: Array) -> Array:
+        return abs(multiplier)
+
+    def shrinking_cost(self, scores: Array, share: Array) -> Array:
+        return self.C * share**2 * self.value(scores)
+
     def _violation(self, scores: Array) -> Array:
         return jax.nn.relu(self.target * (self.target - scores))
 
@@ -137,6 +166,9 @@ class Hinge(Term):
     def project(self, point: Array) -> tuple[Array, Array]:
         lower, upper = jnp.where(self.target > 0, -self.C, 0), jnp.where(self.target < 0, self.C, 0)
         return _clip(point, lower, upper)
+
+    def room(self, scores: Array, multiplier: Array) -> Array:
+        return jnp.minimum(abs(multiplier), self.C - abs(multiplier))
 
 
 @pytree
@@ -172,6 +204,10 @@ class CrammerSinger(Term):
         lower = jnp.where(self.target > 0, -self.C, 0)
         free = _simplex_support(*jax.lax.stop_gradient((point, lower)))
         return jnp.where(free, point - _level(point, lower, free), lower), free & (free.sum(0) > 1)
+
+    def room(self, scores: Array, multiplier: Array) -> Array:
+        own = jnp.minimum(-multiplier, self.C + multiplier)
+        return jnp.maximum(jnp.where(self.target > 0, own, multiplier), 0)
 
 
 def _clip(point: Array, lower: Array, upper: Array) -> tuple[Array, Array]:

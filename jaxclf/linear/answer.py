@@ -1,0 +1,151 @@
+"""From the state in which Newton's method ended to a point with its certificate."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array, is_traced, namespace, pad_rows
+from jaxclf.core.info import Info, Status
+from jaxclf.linear.bias import middle_bias
+from jaxclf.solvers.newton.certificate import snapped
+from jaxclf.solvers.newton.derivative import attach_derivatives
+from jaxclf.solvers.newton.objective import Objective, Problem
+from jaxclf.solvers.newton.progress import share_of
+from jaxclf.solvers.newton.repair import repaired_gap
+from jaxclf.solvers.newton.solver import State
+from jaxclf.solvers.newton.terms import Hinge
+
+__all__ = ["Answer", "differentiable", "read", "rescored"]
+
+
+class Answer(NamedTuple):
+    """An (m, D + 1) point, and (problems, 1) facts about it. `floor` is that of `Record`."""
+
+    point: Array
+    status: Array
+    steps: Array
+    residual: Array
+    value: Array
+    floor: Array
+
+    def info(self) -> Info:
+        fields = self.status, self.steps, self.residual, self.value
+        return Info(*(field[:, 0] for field in fields))
+
+
+def read(problem: Problem, state: State, *, in_rows: bool, repairs: bool) -> Answer:
+    """The point as weights of the features. If it `repairs`, a stall gets a second certificate."""
+    if is_traced(state):
+        return _read_traced(problem, state, in_rows)
+    state = jax.device_get(state)
+    answer = _as_solved(problem, state, in_rows)
+    if repairs and _is_unproven(answer).any():
+        answer = jax.device_get(_repaired(problem, answer, state.multiplier))
+    return _with_middle_bias(problem, answer, state, state.record.stretch * state.image)
+
+
+@jax.jit(static_argnums=2)
+def _read_traced(problem: Problem, state: State, in_rows: bool) -> Answer:
+    answer = _as_solved(problem, state, in_rows)
+    answer = jax.lax.cond(
+        _is_unproven(answer).any(),
+        lambda: _repaired(problem, answer, state.multiplier),
+        lambda: answer,
+    )
+    if not _has_bias_interval(problem.objective):
+        return answer
+    return _with_middle_bias(problem, answer, state, problem.objective.image(answer.point))
+
+
+def _as_solved(problem: Problem, state: State, in_rows: bool) -> Answer:
+    record, objective = state.record, problem.objective
+    point = record.stretch * snapped(objective, state.point, state.multiplier)
+    if in_rows:
+        weights = _pull(objective.design, point[:, :-1])
+        point = namespace(point).concatenate([weights, point[:, -1:]], axis=1)
+    return Answer(point, record.outcome, record.steps, record.proven, record.value, record.floor)
+
+
+@jax.jit
+def _pull(design: Any, coefficients: Array) -> Array:
+    return design.pull(coefficients)
+
+
+def _is_unproven(answer: Answer) -> Array:
+    return (answer.status == Status.STALLED.value) | (answer.status == Status.MAX_STEPS.value)
+
+
+@jax.jit
+def _repaired(problem: Problem, answer: Answer, multiplier: Array) -> Answer:
+    unproven = _is_unproven(answer)
+    wanted = jnp.where(unproven, problem.tol * (answer.value + answer.floor) / 2, jnp.inf)
+    found, gap = repaired_gap(problem, answer.point, multiplier, wanted)
+    residual = share_of(gap, found.value, answer.floor)
+    status = jnp.where(residual <= problem.tol, Status.CONVERGED.value, answer.status)
+    better = answer._replace(
+        point=found.stretch * answer.point, status=status, residual=residual, value=found.value
+    )
+    use = unproven & (residual < answer.residual)
+    answer = jax.tree.map(lambda new, old: jnp.where(use, new, old), better, answer)
+    if answer.point.dtype == np.float64:
+        return answer
+    stalled = answer.status == Status.STALLED.value
+    return answer._replace(status=jnp.where(stalled, Status.IMPRECISE.value, answer.status))
+
+
+def _has_bias_interval(objective: Objective) -> bool:
+    return isinstance(objective.loss, Hinge) and objective.bias
+
+
+def _with_middle_bias(problem: Problem, answer: Answer, state: State, image: Array) -> Answer:
+    if not _has_bias_interval(problem.objective):
+        return answer
+    xp, point = namespace(answer), answer.point
+    with np.errstate(all="ignore"):  # An overflow is in the status.
+        allowed = (problem.tol - answer.residual) * answer.value / 2
+        bias, cost = middle_bias(problem.objective, point[:, -1:], image, state.multiplier, allowed)
+        return answer._replace(
+            point=xp.concatenate([point[:, :-1], bias], axis=1),
+            residual=answer.residual + xp.where(cost > 0, cost / answer.value, 0),
+            value=answer.value + cost,
+        )
+
+
+@jax.jit
+def differentiable(objective: Objective, answer: Answer, state: State) -> Answer:
+    """`answer`, with the derivatives of its point and value in `objective`."""
+    point = attach_derivatives(objective, answer.point, state)
+    image = objective.image(point)
+    if _has_bias_interval(objective):
+        bias = middle_bias(objective, point[:, -1:], image, state.multiplier, np.inf)[0]
+        point = jnp.concatenate([point[:, :-1], _anchored(answer.point[:, -1:], bias)], axis=1)
+    return answer._replace(
+        point=point, value=_anchored(answer.value, objective.value(point, image))
+    )
+
+
+def _anchored(value: Array, motion: Array) -> Array:
+    return value + (motion - jax.lax.stop_gradient(motion))
+
+
+def rescored(problem: Problem, answer: Answer, scores: Array) -> Answer:
+    """`answer`, charged with the difference that these (n, m) scores make to its objective."""
+    objective = replace(problem.objective, design=None)
+    scores = pad_rows(scores, objective.weight.shape[1], objective.weight.dtype).T
+    found = _rescored(objective, problem.tol, answer, scores)
+    return found if is_traced(found) else jax.device_get(found)
+
+
+@jax.jit
+def _rescored(objective: Objective, tol: Array, answer: Answer, scores: Array) -> Answer:
+    point, before = jax.lax.stop_gradient((answer.point, answer.value))
+    losses = objective.total(objective.weight * objective.loss.value(scores))
+    value = objective.penalty(point, None) + jnp.where(losses > 0, objective.loss.C * losses, 0)
+    change = jnp.where(jnp.isfinite(value), value - before, 0)
+    residual = answer.residual + share_of(abs(value - before), before, answer.floor)
+    lost = (answer.status == Status.CONVERGED.value) & ~(residual <= tol)
+    status = jnp.where(lost, Status.IMPRECISE.value, answer.status)
+    return answer._replace(status=status, residual=residual, value=answer.value + change)

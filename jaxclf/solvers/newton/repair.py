@@ -1,0 +1,153 @@
+"""A duality gap that depends on neither the columns' units nor the strength of the penalty.
+
+`certificate` pays ‖gradient‖² / (2 ridge) for what stationarity lacks, which is far too much if
+columns are large, and infinite without a penalty. Here the multipliers take up that gradient: with
+h their room to move, (Xᵀ h X + ridge) Δ = -gradient gives the change h X Δ, which costs about as
+much as Newton's method expects to gain. That is a proof only if the change is feasible. So a row
+that would use over half of its room is held still, or left out if it is on its way to no loss at
+all, and the system is solved again. This is what unmasks a wild cell that dominates the Hessian.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf.core.arrays import Array
+from jaxclf.solvers.newton.certificate import Dual, Primal, loss_gap, primal
+from jaxclf.solvers.newton.direction import newton_system
+from jaxclf.solvers.newton.hessian import bender
+from jaxclf.solvers.newton.objective import Objective, Problem
+from jaxclf.solvers.newton.reductions import row_sums
+
+__all__ = ["repaired_gap"]
+
+_ROUNDS, _ACCURACY = 8, 1e-4
+# In float64, columns count as dependent if they are so to nine digits.
+_RANK_TOL = 1e-9
+# A push on a score that takes its loss to zero; and a stiffness that holds a weight there.
+_FAR, _RIGID = 1e4, 1e12
+_PROBE_MARGIN = 10
+
+
+class _Round(NamedTuple):
+    dual: Dual
+    #: The rows that must not change, and the sign of the L1 term's multiplier where it is bound.
+    held: Array
+    signs: Array
+    #: The sum of the steps Δ, and the least gap so far.
+    step: Array
+    gap: Array
+    count: Array
+
+
+def repaired_gap(
+    problem: Problem, point: Array, multiplier: Array | None, wanted: Array
+) -> tuple[Primal, Array]:
+    """The answer at `point`, and its gap. It ends once that is under `wanted` for each problem.
+
+    `multiplier` is that of a kinked loss. The design must not be a row space.
+    """
+    objective, loss = problem.objective, problem.objective.loss
+    answer = primal(problem, point, None)
+    point = answer.stretch * point
+    scores = objective.image(point) + point[:, -1:]
+    base = multiplier if loss.kinked else loss.derivatives(scores)[0]
+    dual = Dual(scores, base, jnp.zeros_like(base))
+    signs = jnp.sign(point) * (objective.lasso.target if objective.lasso else 0)
+    start = _Round(
+        dual, jnp.zeros(base.shape, bool), signs, 0 * point, wanted + jnp.inf, jnp.int32(0)
+    )
+    return answer, jax.lax.while_loop(
+        lambda last: (last.gap > wanted).any() & (last.count < _ROUNDS),
+        lambda last: _round(objective, point, answer, last),
+        start,
+    ).gap
+
+
+def _round(objective: Objective, point: Array, answer: Primal, last: _Round) -> _Round:
+    """Measure the gap of the last round's multipliers, and improve them."""
+    loss, weight, dual, lasso = objective.loss, objective.weight, last.dual, objective.lasso
+    room = jnp.where(last.held | (weight == 0), 0, loss.room(dual.scores, dual.base))
+    alpha, eps = weight * (dual.base + dual.change), jnp.finfo(point.dtype).eps
+    diagonal, noise = _column_sums(objective, weight * room), _column_sums(objective, alpha**2)
+    noise = eps * jnp.sqrt(noise)
+
+    gradient = objective.pull(alpha) + objective.ridge_gradient(point + last.step)
+    ridge = objective.ridge_gradient(jnp.ones_like(point))
+    signs, idle = last.signs, np.False_
+    if lasso:
+        idle = (signs == 0) & (abs(gradient) + noise < lasso.C * lasso.target)
+        signs = jnp.where((signs == 0) & ~idle, -jnp.sign(gradient) * lasso.target, signs)
+        gradient = jnp.where(idle, 0, gradient + lasso.C * signs)
+    in_bias = gradient[:, -1:]  # Without room for it, a sum within rounding of 0 is 0.
+    in_bias *= (diagonal[:, -1:] > 0) | (abs(in_bias) > 4 * eps * row_sums(abs(alpha)))
+    gradient = jnp.concatenate([gradient[:, :-1], in_bias], axis=1)
+    noise = jnp.where(idle | (diagonal + ridge == 0) & (gradient == 0), 0, noise)
+
+    in_float64 = point.dtype == jnp.float64
+    floor = ridge + (_RANK_TOL**2 if in_float64 else eps**2) * diagonal
+    stiffness = jnp.where(idle, _RIGID * diagonal, floor)
+    solve = newton_system(objective, weight * room, stiffness, 0)
+    unexplained = abs(gradient) + noise
+    if in_float64:
+        rest = _cost(objective, unexplained, floor)
+    else:
+        rest = _probe(objective, solve, weight * room, stiffness, diagonal, unexplained, ridge)
+    # (a + b)² ≤ 2a² + 2b² covers the step and the rest together.
+    gap = loss_gap(objective, answer, dual) + objective.total(ridge * last.step**2) + 2 * rest
+    feasible = objective.total(1.0 * _is_beyond(objective, dual.change, room)) == 0
+    gap = jnp.fmin(last.gap, jnp.where(feasible, gap, jnp.inf))
+
+    found = solve(-gradient, _ACCURACY)
+    change = dual.change + bender(room, loss)(found.image + found.step[:, -1:])
+    beyond, scores, base = _is_beyond(objective, change, room), dual.scores, dual.base
+    if not loss.kinked:
+        scores = scores - _FAR * jnp.sign(base) * (beyond & (change * base < 0))
+        base = loss.derivatives(scores)[0]
+    again = objective.total(1.0 * beyond) > 0
+    dual = Dual(scores, base, jnp.where(again, 0, change))
+    step = jnp.where(again, 0, last.step + found.step)
+    return _Round(dual, last.held | beyond, signs, step, gap, last.count + 1)
+
+
+def _is_beyond(objective: Objective, change: Array, room: Array) -> Array:
+    return (abs(change) > objective.loss.reach * room / 2) & (room > 0)
+
+
+def _column_sums(objective: Objective, by_row: Array) -> Array:
+    """(m, D + 1) Σᵢ by_rowᵢ xᵢⱼ², with the bias as a column of ones."""
+    in_bias = objective.bias * row_sums(by_row)
+    return jnp.concatenate([objective.design.squared().pull(by_row), in_bias], axis=1)
+
+
+def _cost(objective: Objective, gradient: Array, curvature: Array) -> Array:
+    return objective.total(jnp.where(gradient == 0, 0, gradient * (gradient / curvature))) / 2
+
+
+def _probe(
+    objective: Objective,
+    solve: Any,
+    curvature: Array,
+    stiffness: Array,
+    diagonal: Array,
+    size: Array,
+    ridge: Array,
+) -> Array:
+    """What an unknown gradient of this `size` in each column may cost, from one solve with noise.
+
+    Dependent columns, which float32 cannot tell from nearly dependent ones, make that solve fail.
+    Then only the ridge bounds the cost.
+    """
+    noise = size * np.random.default_rng(0).normal(size=size.shape).astype(size.dtype)
+    if objective.loss.coupled:
+        noise -= noise.mean(0)
+    is_weight = np.arange(size.shape[1]) < size.shape[1] - 1
+    found = solve(noise, _ACCURACY)
+    bent = bender(curvature, objective.loss)(found.image + found.step[:, -1:])
+    left = noise - objective.pull(bent) - stiffness * found.step
+    metric = diagonal + stiffness
+    solved = _cost(objective, left, metric) * size.size <= 0.01 * _cost(objective, noise, metric)
+    by_ridge = _cost(objective, size, jnp.where(is_weight, ridge, diagonal))
+    return jnp.fmin(jnp.where(solved, _PROBE_MARGIN * found.decrease, jnp.inf), by_ridge)
