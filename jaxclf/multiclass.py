@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclf.core.advice import speaking_for
 from jaxclf.core.arrays import (
     Array,
     as_leaf,
@@ -17,6 +18,7 @@ from jaxclf.core.arrays import (
 )
 from jaxclf.core.data import Data, labelled
 from jaxclf.core.info import Info, conclude
+from jaxclf.core.invalid import marks_invalid
 from jaxclf.core.labels import Classes
 from jaxclf.core.members import MEMBER_FITS, SPREAD_FITS, Fit, Members, stack_rows, without_partials
 from jaxclf.core.mesh import fit_sharded
@@ -166,6 +168,7 @@ def _ensemble_of(kind: Any, fit: Fit) -> Fit:
     return functools.partial(_fit_ensemble, kind, fit)
 
 
+@marks_invalid
 def _fit_ensemble(
     kind: Any,
     fit: Fit,
@@ -190,10 +193,11 @@ def _fit_ensemble(
     fit_members = MEMBER_FITS.get(fit, functools.partial(_fit_each, fit))
     count = len(data.classes)
     plan = Members.binary(data) if count == 2 else kind.plan(count)
-    with spread_over(mesh):
+    with spread_over(mesh), speaking_for(fit, options):
         members, info = fit_members(data, plan, **options)
+        info = conclude(info, data.valid)
     present = (data.class_weights() > 0).astype(np.float32)
-    return kind(members, present, data.classes), conclude(info, data.valid)
+    return kind(members, present, data.classes), info
 
 
 def _fit_each(

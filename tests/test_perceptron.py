@@ -183,3 +183,12 @@ def test_the_sigmoid_fit_reaches_scipys_minimum(l1):
 def test_bad_settings_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         jc.perceptron.fit(*problem(0), **options)
+
+
+@pytest.mark.parametrize("unit", [1e20, 1e-25])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_rows_of_an_extreme_unit_get_the_right_labels(unit, classes):
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    y = X[:, :classes].argmax(1)
+    model, _ = jc.perceptron.fit(unit * X, y, bias=False)
+    np.testing.assert_array_equal(jc.predict(model, unit * X), y)

@@ -14,6 +14,7 @@ import jaxclf as jc
 from jaxclf.cli.examples import Selection, labelled_rows, learn_layout
 from jaxclf.cli.recipes import RECIPES, Recipe, recipe_named
 from jaxclf.cli.terminal import say
+from jaxclf.core.advice import caller_has
 from jaxclf.io.data_files import FileModel, read_data
 from jaxclf.io.files import listing
 from jaxclf.io.libsvm_data import IndexedRows
@@ -59,7 +60,8 @@ def compare_models(
     for name in track(
         names, "Fitting", console=errors, transient=True, disable=not errors.is_terminal
     ):
-        with warnings.catch_warnings(record=True) as caught:
+        flags = {"--model", "-C", "--gamma"} & {*RECIPES[name].flags}
+        with warnings.catch_warnings(record=True) as caught, caller_has(flags):
             try:
                 cells = _trial(RECIPES[name], settings, X, y, X_test, y_test)
             except ValueError as error:

@@ -39,6 +39,11 @@ class Recipe:
     takes_sparse: bool = True
     shows_progress: bool = True
 
+    @property
+    def flags(self) -> list[str]:
+        """The options as they are typed, and the choice of model, which every command has."""
+        return ["--model", *("-C" if name == "C" else f"--{name}" for name in self.options)]
+
     def bind(self, X: Any, y: Any, settings: dict[str, Any]) -> tuple[Fit, Any, dict[str, Any]]:
         """The fit, `X` as it takes it, and its keyword arguments."""
         X, arguments = self._laid_out(X), dict(settings)
@@ -90,7 +95,8 @@ def _against_rest(fit: Fit, classes: int) -> Fit:
 
 
 def _least_squares(X: Any, y: Any, **options: Any) -> Any:
-    return jc.linear.fit_least_squares(X, y, **{"classes": np.unique(y), "ridge": 1.0} | options)
+    defaults: dict[str, Any] = {"classes": np.unique(y), "ridge": 1.0}
+    return jc.linear.fit_least_squares(X, y, **defaults | options)
 
 
 RECIPES = {

@@ -8,6 +8,7 @@ from typing import Any
 from jaxclf.cli.examples import Selection, labelled_rows, learn_layout
 from jaxclf.cli.recipes import recipe_named
 from jaxclf.cli.terminal import say
+from jaxclf.core.advice import caller_has
 from jaxclf.core.files import check_writable
 from jaxclf.io.data_files import FileModel, read_data
 from jaxclf.io.libsvm_data import Indices
@@ -49,7 +50,8 @@ def train_file(
         arguments = best_arguments(recipe, fit, X, y, arguments, fixed=set(settings))
     if recipe.shows_progress and sys.stderr.isatty():
         arguments["progress"] = True
-    model, _ = fit(X, y, **arguments)
+    with caller_has(recipe.flags):
+        model, _ = fit(X, y, **arguments)
     seconds = time.perf_counter() - started
     if libsvm:
         save_libsvm(output, FileModel(model, layout), order=y)

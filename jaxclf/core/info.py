@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclf.core.advice import advise
 from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.pytree import pytree, summarize
 
@@ -29,23 +30,45 @@ class Status(enum.IntEnum):
 
     @property
     def message(self) -> str:
-        """What happened, and what to do about it."""
-        return _MESSAGES[self]
+        """What happened, and what the caller of the running fit can do about it."""
+        event, *remedies = _MESSAGES[self]
+        return event + advise(remedies)
 
 
+_SCALING, _SOFTER = "scaling the features", ("a smaller {C}", "a larger {nu}")
+#: What happened, and then the remedies for `advise`.
 _MESSAGES = {
-    Status.CONVERGED: "converged",
-    Status.RUNNING: "is still running",
-    Status.MAX_STEPS: "reached its step limit; try scaling the features, or allow more steps",
-    Status.STALLED: "stalled short of its tolerance; try scaling the features, or a smaller C",
-    Status.IMPRECISE: "cannot certify its tolerance at this floating-point precision; "
-    "try scaling the features, a smaller C or a larger tol",
-    Status.OVERFLOW: "met an overflow (inf or NaN); try scaling the features",
-    Status.DIVERGED: "diverged (the loss or the weights overflow); "
-    "lower the learning rate or try scaling the features",
-    Status.NOT_SEPARABLE: "found that the data are not separable; use a finite C",
-    Status.INVALID_INPUT: "was given invalid input (NaN, inf, an unknown label, "
-    "a negative weight or a parameter out of range)",
+    Status.CONVERGED: ("converged",),
+    Status.RUNNING: ("is still running",),
+    Status.MAX_STEPS: (
+        "reached its step limit",
+        _SCALING,
+        "raising {max_iter|epochs|max_steps|that limit}",
+    ),
+    Status.STALLED: (
+        "stalled short of its tolerance",
+        _SCALING,
+        *_SOFTER,
+        "a larger {n_iter_no_change|patience}",
+    ),
+    Status.IMPRECISE: (
+        "cannot certify its tolerance at this floating-point precision",
+        _SCALING,
+        *_SOFTER,
+        "a larger {tol}",
+    ),
+    Status.OVERFLOW: ("met an overflow (inf or NaN)", _SCALING),
+    Status.DIVERGED: (
+        "diverged (the loss or the weights overflow)",
+        _SCALING,
+        "a lower {learning_rate_init|learning rate}",
+        "a lower learning rate in {optimizer}",
+    ),
+    Status.NOT_SEPARABLE: ("found that the data are not separable", "a finite C"),
+    Status.INVALID_INPUT: (
+        "was given invalid input (NaN, inf, an unknown label, "
+        "a negative weight or a parameter out of range)",
+    ),
 }
 
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclf.core.advice import caller_has
 from jaxclf.core.arrays import (
     Array,
     as_leaf,
@@ -41,6 +42,7 @@ _RECORDED_UPDATES = 1000
 _MOST_REPEATS = 10_000  # A row that no update can correct would otherwise hold the fit up.
 _OFFSET_SAMPLE = 256
 _HOPELESS_OFFSET = 1000  # Times a feature's spread; the mistake bound grows with its 4th power.
+_FLOAT32_RANGE = 1e15  # Sums of products of such numbers neither overflow nor vanish.
 _NO_DERIVATIVE = (
     "The perceptron's fit has no useful derivative: its updates follow discrete mistakes. "
     "Differentiate jc.linear.fit_logistic or jc.svm.fit_linear instead."
@@ -153,6 +155,9 @@ def fit(
         state = solve(mistakes.init, mistakes.step, problem, progress=progress)
         state = state if is_traced(state) else jax.device_get(state)
 
+    if not is_traced(state) and not _scores_fit_float32(state.result.w, data.X):
+        dtype = np.dtype(np.float64)
+
     def as_model(w: Array, b: Array) -> tuple[Array, Array]:
         w, b = unshifted(w if sparse else w.swapaxes(-1, -2), b, origin, dtype)
         return (
@@ -170,7 +175,8 @@ def fit(
         stop = None if is_traced(state) else state.learner.updates + 1
         curves["w"], curves["b"] = as_model(path.w[:stop], path.b[:stop])
     info = Info(state.status, state.steps, state.residual, state.residual / weight.sum(), curves)
-    return PerceptronModel(*as_model(*state.result), data.classes), conclude(info, valid)
+    with caller_has(["epochs", "patience"]):
+        return PerceptronModel(*as_model(*state.result), data.classes), conclude(info, valid)
 
 
 def _check_settings(rate: Any, penalty: Any, patience: Any, tol: Any, time: Any) -> Any:
@@ -196,6 +202,13 @@ def _start(data: Data, init: LinearModel | None) -> tuple[Array, Array]:
     w, b = (namespace(init).asarray(leaf) for leaf in (init.w, init.b))
     require(w.size == d * m and b.size == m, f"init has w of {w.shape}, but y has {k} classes.")
     return w.reshape(d, m), b.reshape(m)
+
+
+def _scores_fit_float32(w: np.ndarray, X: Any) -> bool:
+    """The weights are sums of rows, so scores go as the square of the rows' unit."""
+    sample = X.data if is_sparse(X) else X[:: -(-len(X) // _OFFSET_SAMPLE)]
+    sizes = [float(abs(array).max(initial=0)) for array in (w, sample)]
+    return all(size == 0 or 1 / _FLOAT32_RANGE < size < _FLOAT32_RANGE for size in sizes)
 
 
 def _distant_origin(data: Data) -> Array:
