@@ -3,9 +3,9 @@
 import contextlib
 import hashlib
 import io
-import re
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,9 @@ _settings: ContextVar[tuple[Path, float] | None] = ContextVar("checkpoint", defa
 def checkpoint(folder: PathLike, *, seconds: float = 60.0) -> Iterator[None]:
     """Within this block, concrete fits save their state in `folder`, and resume from it.
 
-    A state is saved every `seconds` and at the end, under a hash of its data and settings, so only
-    the same fit finds it. Each write is atomic. Delete the folder once you have saved the model.
+    A state is saved every `seconds` and at the end, under a hash of its data, settings and traced
+    code, so only the same fit finds it. Each write is atomic, and a damaged state is passed over
+    with a warning. Delete the folder once you have saved the model.
     """
     positive("seconds", seconds, zero=True)
     Path(folder).mkdir(parents=True, exist_ok=True)
@@ -42,36 +43,42 @@ class Checkpointer:
         self.path, self.seconds, self.saved_at = path, seconds, time.monotonic()
 
     @classmethod
-    def of(cls, step: Any, problem: Any) -> "Checkpointer | None":
-        """The checkpointer of this problem, or None outside `checkpoint`."""
+    def of(cls, programs: Iterable[str], problem: Any) -> "Checkpointer | None":
+        """The checkpointer of this problem, or None outside `checkpoint`.
+
+        `programs` are the texts of the solver's traced code. Unlike the names of the caller's
+        functions, they hold all that those compute, and the values that they captured.
+        """
         if (settings := _settings.get()) is None:
             return None
-        leaves, structure = jax.tree.flatten(problem)
-        # Functions print with their address, which another process does not share.
-        description = re.sub(r" at 0x\w+", "", f"{step.__module__}.{step.__qualname__}{structure}")
-        digest = hashlib.sha256(description.encode())
-        for array in map(_to_numpy, leaves):
+        digest = hashlib.sha256("".join(programs).encode())
+        for array in map(_to_numpy, jax.tree.leaves(problem)):
             digest.update(f"{array.dtype}{array.shape}".encode())
             digest.update(np.ascontiguousarray(array).data)
         return cls(settings[0] / f"{digest.hexdigest()[:32]}.npz", settings[1])
 
     def restore(self, state: Any) -> Any:
-        """The saved state, or `state` if there is none."""
+        """The saved state, or `state` if there is none or it is damaged."""
         if not self.path.exists():
             return state
 
         def read(path: Any, leaf: Any) -> Any:
             if not _is_saved(path):
                 return leaf
-            array = jax.numpy.array(saved[jax.tree_util.keystr(path)])
-            return (
-                jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
-                if _is_key(leaf)
-                else array
-            )
+            array = jax.numpy.array(saved[name := jax.tree_util.keystr(path)])
+            if _is_key(leaf):
+                array = jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+            if (array.shape, array.dtype) != (leaf.shape, leaf.dtype):
+                raise ValueError(f"{name} has another shape or type")
+            return array
 
-        with np.load(self.path) as saved:
-            return jax.tree.map_with_path(read, state)
+        try:
+            with open(self.path, "rb") as file, np.load(file) as saved:
+                return jax.tree.map_with_path(read, state)
+        except Exception as error:  # A broken archive fails its checksums, or in many other ways.
+            message = f"The checkpoint {self.path} is damaged ({error}); the fit starts afresh."
+            warnings.warn(message, stacklevel=2)
+            return state
 
     def offer(self, state: Any, *, final: bool) -> None:
         """Save `state` if it is time to."""

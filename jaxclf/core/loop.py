@@ -40,10 +40,12 @@ def solve(
     problem = jax.tree.map(to_device, problem)
     small = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(problem)) <= _SMALL
     advance = _jitted(_advance, small if compile_quickly is None else compile_quickly, (2,))
-    state = _jitted(_start, True)(init, problem)
-    if checkpointer := Checkpointer.of(step, problem):
+    start, steps = _jitted(_start, True), 8 if small else 1
+    state = start(init, problem)
+    calls = (start, init, problem), (advance, step, problem, state, np.int32(steps))
+    programs = (function.lower(*arguments).as_text() for function, *arguments in calls)
+    if checkpointer := Checkpointer.of(programs, problem):
         state = checkpointer.restore(state)
-    steps = 8 if small else 1
     while True:
         started = time.perf_counter()
         state = advance(step, problem, state, np.int32(steps))

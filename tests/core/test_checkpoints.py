@@ -1,9 +1,11 @@
+import functools
 import signal
 import subprocess
 import sys
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import jaxclf as jc
@@ -66,3 +68,27 @@ def test_an_interrupted_fit_resumes_and_other_data_start_afresh(fit, X3, y3, tmp
         with jc.checkpoint(tmp_path):
             _, resumed = fit(X, y3)
         np.testing.assert_allclose(resumed.objective, fit(X, y3)[1].objective, rtol=1e-5)
+
+
+def test_closures_of_one_function_have_their_own_states(X3, y3, tmp_path):
+    def fit(middle_rate):
+        rates = np.where(np.arange(5000) == 2500, middle_rate, 0.1).astype(np.float32)
+        optimizer = optax.sgd(lambda count: jax.numpy.asarray(rates)[2500 + count])
+        return jc.mlp.fit(X3, y3, hidden=4, optimizer=optimizer, epochs=2, tol=None)[1].objective
+
+    with jc.checkpoint(tmp_path):
+        found = [fit(rate) for rate in (0.1, 0.5, 0.1)]
+    assert found[0] == found[2] != found[1] and len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:500], lambda b: b[:200] + b"\xff" * 8 + b[208:]]
+)
+def test_a_damaged_state_is_named_and_passed_over(X3, y3, tmp_path, damage):
+    fit = functools.partial(jc.mlp.fit, X3, y3, hidden=4, epochs=2, tol=None)
+    with jc.checkpoint(tmp_path):
+        _, expected = fit()
+        (path,) = tmp_path.iterdir()
+        path.write_bytes(damage(path.read_bytes()))
+        with pytest.warns(UserWarning, match=f"{path.name} is damaged"):
+            assert fit()[1].objective == expected.objective
