@@ -21,18 +21,22 @@ from jaxclf.solvers.starts import check_init, known_classes
 __all__ = ["NaiveBayes", "fit", "joint_log_likelihood"]
 
 _IMPOSSIBLE = -1e30  # Stands for log 0, so that scores and their derivatives stay finite.
+_ROUNDING = 1e-20  # Of the widest class's variance: 0.1 + 0.2 and 0.3 are one value.
+_LEAST_SHARE = 0.25  # A yes/no column that splits two equal classes then gives log-odds of 8.
 
 
 @pytree
 class NaiveBayes(Model):
-    """Scores log P(class) + Σⱼ log N(xⱼ; mean, variance + smoothing · variance of feature j).
+    """Scores log P(class) + Σⱼ log N(xⱼ; mean, variance + floor).
 
+    The floor is `smoothing` times the variance of feature j, plus `stand_in`.
     Features that were constant in training are left out.
 
     Attributes:
         weight: (k,) total weight of each class.
         mean, variance: (k, d) within each class, before smoothing.
         priors: (k,) as given to the fit; None stands for the classes' shares of the weight.
+        stand_in: (k, d) the variance taken for a feature that is constant within a class; else 0.
     """
 
     weight: Array
@@ -41,6 +45,7 @@ class NaiveBayes(Model):
     priors: Array | None
     smoothing: Array
     classes: Classes | None = static()
+    stand_in: Array = 0.0
 
     @property
     def n_features(self) -> int:
@@ -51,13 +56,13 @@ class NaiveBayes(Model):
         return self.weight / self.weight.sum() if self.priors is None else self.priors
 
     def variance_floor(self) -> Array:
-        """(d,) what is added to the variances: `smoothing` times that of the whole feature."""
+        """(d,) what is added to all variances: `smoothing` times that of the whole feature."""
         return self.smoothing * sum(Moments(self.weight, self.mean, self.variance).spread())
 
     def joint_log_likelihood(self, X: Array) -> jax.Array:
         """(n, k) log P(class) + log p(x | class)."""
         floor = self.variance_floor()
-        deviation = jnp.sqrt(jnp.where(floor > 0, self.variance + floor, 1))
+        deviation = jnp.sqrt(jnp.where(floor > 0, self.variance + self.stand_in + floor, 1))
 
         def log_likelihood(normal: tuple[Array, Array]) -> Array:
             mean, deviation = normal
@@ -122,6 +127,7 @@ def fit(
         moments = class_moments(data)
         model = NaiveBayes(*moments, priors, as_real("smoothing", smoothing), data.classes)
         model = model if init is None else _merge(model, init)
+        model = dataclasses.replace(model, stand_in=_stand_in(model))
         objective = _negative_log_likelihood(model)
     xp = namespace(objective)
     finite = xp.isfinite(objective) & xp.isfinite(model.variance).all()
@@ -143,11 +149,25 @@ def _merge(new: NaiveBayes, old: NaiveBayes) -> NaiveBayes:
     return dataclasses.replace(new, weight=weight, mean=old.mean + share * shift, variance=variance)
 
 
+def _stand_in(model: NaiveBayes) -> Array:
+    """A class that never varied in a feature is taken to vary as the widest class does.
+
+    Any narrower, and one unseen value would outweigh all the other features. A share of the
+    overall variance serves where all classes are narrow.
+    """
+    xp = namespace(model)
+    # The derivative of `max` looks for an equal entry, and finds none if XLA rounds two ways.
+    widest = xp.take_along_axis(model.variance, model.variance.argmax(0)[None], 0)
+    overall = sum(Moments(model.weight, model.mean, model.variance).spread())
+    constant = model.variance <= _ROUNDING * widest
+    return constant * xp.maximum(widest, _LEAST_SHARE * overall)
+
+
 def _negative_log_likelihood(model: NaiveBayes) -> Array:
     xp = namespace(model)
     model = jax.tree.map(xp.asarray, model)
     floor, priors = model.variance_floor(), model.class_priors()
-    variance = xp.where(floor > 0, model.variance + floor, 1)
+    variance = xp.where(floor > 0, model.variance + model.stand_in + floor, 1)
     terms = (floor > 0) * (xp.log(2 * np.pi * variance) + model.variance / variance) / 2
     by_class = terms.sum(1) - xp.log(priors + (priors == 0))
     return (model.weight * by_class).sum() / model.weight.sum()

@@ -4,6 +4,7 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits
 from sklearn.naive_bayes import GaussianNB
 
 import jaxclf as jc
@@ -58,3 +59,20 @@ def test_tight_classes_far_apart_keep_their_variances_in_float32(X3, y3):
 def test_bad_priors_are_named(X3, y3, priors):
     with pytest.raises(ValueError, match="priors"):
         jc.naive_bayes.fit(X3, y3, priors=priors)
+
+
+def test_digits_beat_scikit_learn_in_any_units():
+    X, y = load_digits(return_X_y=True)
+    units = 10.0 ** np.random.default_rng(0).integers(-6, 7, 64)
+    plain, rescaled = (
+        jc.predict(jc.naive_bayes.fit(Z[::2], y[::2])[0], Z[1::2]) for Z in (X, X * units)
+    )
+    assert_array_equal(plain, rescaled)
+    assert (plain == y[1::2]).mean() > GaussianNB().fit(X[::2], y[::2]).score(X[1::2], y[1::2])
+
+
+@pytest.mark.parametrize("rows", [20, 5000])
+def test_a_feature_that_is_constant_within_a_class_does_not_decide_alone(rows):
+    y = np.arange(2 * rows) % 2
+    X = np.c_[np.random.default_rng(0).normal(4 * y), np.arange(2 * rows) == 1]
+    assert jc.predict(jc.naive_bayes.fit(X, y)[0], [[0, 1], [4, 0]]).tolist() == [0, 1]

@@ -3,8 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-import sklearn.naive_bayes
-from scipy.special import log_softmax
 
 import jaxclf as jc
 from jaxclf.sklearn.base import Classifier, ProbabilityMixin, as_float64
@@ -17,8 +15,6 @@ _LEAST_SMOOTHING = 1e-30  # Keeps a feature that is constant within a class from
 
 class GaussianNB(ProbabilityMixin, Classifier):
     """`jc.naive_bayes.fit` as an estimator. `epsilon_` has an entry for each feature."""
-
-    _parameter_constraints = sklearn.naive_bayes.GaussianNB._parameter_constraints
 
     def __init__(self, *, priors: Any = None, var_smoothing: float = 1e-9) -> None:
         self._keep(locals())
@@ -36,10 +32,6 @@ class GaussianNB(ProbabilityMixin, Classifier):
         X = self._rows(X)
         return as_float64(jc.naive_bayes.joint_log_likelihood(self.model_, X))
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """(n, k) log-probabilities, which do not underflow."""
-        return log_softmax(self.predict_joint_log_proba(X), axis=1)
-
     def _learn(self, X: Any, y: Any, weight: Any, classes: Any, first: bool) -> Self:
         X, y, weight = self._training_data(X, y, weight, reset=first, classes=classes)
         self._run(
@@ -50,5 +42,5 @@ class GaussianNB(ProbabilityMixin, Classifier):
         model = self.model_
         self.class_count_, self.class_prior_ = map(as_float64, (model.weight, model.class_priors()))
         self.theta_, self.epsilon_ = map(as_float64, (model.mean, model.variance_floor()))
-        self.var_ = model.variance + self.epsilon_
+        self.var_ = as_float64(model.variance + model.stand_in) + self.epsilon_
         return self

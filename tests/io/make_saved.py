@@ -83,6 +83,7 @@ FITS = {
     "logistic": lambda: jc.linear.fit_logistic(X, three),
     "perceptron": lambda: jc.perceptron.fit(X, three, epochs=5),
     "naive-bayes": lambda: jc.naive_bayes.fit(X, three),
+    "naive-bayes-constant": lambda: jc.naive_bayes.fit(X * np.c_[two, np.ones(24)], three),
     "tree": lambda: jc.tree.fit(X, three),
     "mlp": lambda: jc.mlp.fit(X, three, key=key, hidden=(4, 3), epochs=20),
     "libsvm": imported,
