@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, is_traced
 
+_MOST_FRACTIONS = 10, 100  # As labels: of a few rows, and of any number.
+
 
 class Classes(tuple[Any, ...]):
     """The sorted labels of a model: a tuple that remembers its NumPy type."""
@@ -58,10 +60,24 @@ def encode(y: Array, classes: Any = None) -> tuple[Array, Classes]:
         matches = y[:, None] == known.on_device()
         return jnp.where(matches.any(1), matches.argmax(1), -1).astype(jnp.int32), known
     present = _distinct(y, "y")
+    if classes is None:
+        _refuse_targets(present, len(y))
     known = Classes(present if classes is None else _distinct(np.asarray(classes), "classes"))
     if unknown := set(present.tolist()) - set(known):
         raise ValueError(f"y holds the label {min(unknown)!r}, which is not in classes={known}.")
     return np.searchsorted(known.labels, y).astype(np.int32), known
+
+
+def _refuse_targets(distinct: np.ndarray, rows: int) -> None:
+    """A few fractions, such as ratings, are labels; many are the targets of a regression."""
+    many = len(distinct) > np.clip(rows // 2, *_MOST_FRACTIONS)
+    if many and any(isinstance(label, float) and label % 1 for label in distinct.tolist()):
+        raise ValueError(
+            f"y has {len(distinct)} different values in {rows} rows, with fractions: these look "
+            "like the targets of a regression. Fit one, such as jc.svm.fit_regression, "
+            "jc.linear.fit_least_squares or jc.mlp.fit with head='regression'; or if they are "
+            "labels, pass them as classes=."
+        )
 
 
 def _distinct(labels: np.ndarray, name: str) -> np.ndarray:

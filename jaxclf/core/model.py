@@ -102,11 +102,18 @@ def _evaluate(model: Model, X: Any, probabilities: bool) -> Array:
             model = jax.device_put(model)
         batches = [_apply(model, batch(start), probabilities) for start in range(0, n or 1, size)]
     result = np.concatenate([np.asarray(batch) for batch in batches])[:n]
-    if np.isnan(result).any():
+    if _overflowed(result):
         raise ValueError(
             "The scores overflow: X is too large for this model. Scale it as in training."
         )
     return result
+
+
+def _overflowed(scores: np.ndarray) -> bool:
+    """An infinite sum may have either sign in truth. Only a losing class may score -inf."""
+    if np.isfinite(scores).all():
+        return False
+    return not np.isfinite(scores.reshape(len(scores), -1).max(1)).all()
 
 
 def _batch_size(rows: int, width: int) -> int:

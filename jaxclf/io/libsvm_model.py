@@ -94,9 +94,11 @@ def _assemble(header: dict[str, list[str]], lines: list[str], width: int | None)
     kind = choice("svm_type", (*_CLASSIFIERS, *_ONE_SCORE))
     family = _KERNELS[choice("kernel_type", _KERNELS)]
     names = [field.name for field in dataclasses.fields(family)]
-    kernel = family(
-        *(numbers(name, 1, int if name == "degree" else float).item() for name in names)
-    )
+    values = {name: numbers(name, 1, int if name == "degree" else float).item() for name in names}
+    for name in ("gamma", "degree"):
+        if values.get(name, 0) < 0:
+            raise ValueError(f"its {name} is {values[name]:g}, but must not be negative")
+    kernel = family(**values)
     counts = numbers("total_sv", 1, int)
     if counts[0] != len(lines):
         raise ValueError(f"it is truncated or altered: {len(lines)} of {counts[0]} vectors follow")

@@ -76,6 +76,7 @@ def test_tied_votes_go_to_the_earliest_label(loaded, tmp_path):
         (CYCLE[:-1], "truncated"),
         (CYCLE.replace("gamma 1\n", ""), "gamma"),
         (CYCLE.replace("gamma 1", "gamma nan"), "gamma"),
+        (CYCLE.replace("gamma 1", "gamma -1"), "its gamma is -1"),
         (CYCLE.replace("rho -1 5 -9", "rho 1"), "rho"),
         (CYCLE.replace("label 7 2 4", "label 7 2 2"), "label"),
         (CYCLE.replace("nr_sv 1 1 1", "nr_sv 1 1 2"), "nr_sv"),
