@@ -1,4 +1,4 @@
-"""The centred coordinates in which a network is trained."""
+"""The centred and scaled coordinates in which a network is trained."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -13,44 +13,77 @@ from jaxclf.core.arrays import (
     is_traced,
     matmul,
     namespace,
+    on_host,
     pad_rows,
     working_dtype,
 )
 from jaxclf.core.data import Data
 from jaxclf.core.sparse import dense, is_sparse
-from jaxclf.mlp.losses import Settings, resolve_loss
+from jaxclf.mlp.losses import Settings, rescaled, resolve_loss
 from jaxclf.mlp.network import Network
 from jaxclf.solvers.batches import SparseRows, whole
 from jaxclf.solvers.starts import shifted_bias, unshifted
 
 _MEAN_SAMPLE = 1024
+_BULK_SAMPLE = 256
+_EXTREME = 256  # A feature whose spread is this far from 1 gets a unit of its own.
 _L2 = 1e-4
 _MULTILABEL_L2 = 3e-3  # That loss is a sum over labels, and so outweighs a small penalty.
 
 
+class Resumption(NamedTuple):
+    """An optimizer's state, with the coordinates that it belongs to."""
+
+    optimizer: Any
+    origin: Array
+    unit: Array | None
+
+
 class Frame(NamedTuple):
-    """The coordinates of training: rows less `origin`, and regression targets less `level`."""
+    """The coordinates of training: rows less `origin`, and regression targets less `level`.
+
+    The optimizer sees the first weights times their feature's `unit`; None stands for ones.
+    """
 
     origin: Array
+    unit: Array | None
     level: Array
     variance: Any
     dtype: np.dtype
     sparse: bool
 
     @classmethod
-    def around(cls, data: Data, model: Network, centre: Any, weighted: bool) -> "Frame":
-        origin, level, variance = np.zeros(model.n_features), np.zeros(()), 1.0
-        if centre is True:
-            stride = 1 if weighted or is_sparse(data.X) else -(-len(data.weight) // _MEAN_SAMPLE)
-            origin = _mean(data.X if stride == 1 else data.X[::stride], data.weight[::stride])
-        elif centre is not False:
+    def around(
+        cls, data: Data, model: Network, centre: Any, state: Any, *, weighted: bool, penalised: bool
+    ) -> "Frame":
+        origin, unit, level, variance = np.zeros(model.n_features), None, np.zeros(()), 1.0
+        if centre is not True:
             origin = origin + centre
-        origin = origin.astype(data.X.dtype)  # Subtracting within one type is quicker.
+        elif isinstance(state, Resumption):
+            # Around its own mean, a small batch would hide most of what it has to teach.
+            origin, unit = on_host(state.origin), state.unit
+        elif len(data.weight) > 1:
+            origin, unit = _origin_and_unit(data, weighted, penalised)
+        if not isinstance(state, Resumption):
+            origin = origin.astype(data.X.dtype)  # Subtracting within one type is quicker.
         if model.head == "regression":
             mean = _mean(data.y, data.weight)
             variance = _mean((data.y - mean) ** 2, data.weight).mean()
             level, variance = mean * (centre is not False), variance + (variance == 0)
-        return cls(origin, level, variance, working_dtype(data.X), is_sparse(data.X))
+        dtype = working_dtype(data.X)
+        unit = None if unit is None else on_host(unit).astype(dtype)
+        return cls(origin, unit, level, variance, dtype, is_sparse(data.X))
+
+    def ordinary_loss(self, model: Network) -> Any:
+        """About that of a network that has learned nothing."""
+        return 1 + self.variance * len(model.biases[-1]) * (model.head == "regression")
+
+    def strengths(self, l1: Any, model: Network) -> Any:
+        """`l1` for each weight matrix and 0 for each bias, in the order of the leaves."""
+        if l1 is None:
+            return None
+        first, layers = l1 if self.unit is None else l1 / self.unit[:, None], len(model.weights)
+        return [first] + [l1] * (layers - 1) + [0.0] * layers
 
     def rows(self, data: Data, batch_size: int | None) -> tuple[tuple[Any, Array], Array]:
         """Rows and weights for the solver."""
@@ -69,7 +102,7 @@ class Frame(NamedTuple):
         if l2 is None:
             l2 = _MULTILABEL_L2 if model.head == "multilabel" else _L2 * self.variance
         origin = self.origin.astype(self.dtype) if self.sparse else None
-        return Settings(l2, dropout, origin, resolve_loss(loss, model.head))
+        return Settings(l2, dropout, origin, self.unit, resolve_loss(loss, model.head))
 
     def enter(self, model: Network, fresh: bool) -> Network:
         """The network in these coordinates, where a fresh one is taken to be already."""
@@ -79,10 +112,12 @@ class Frame(NamedTuple):
         biases = [shifted_bias(model.weights[0], model.biases[0], self.origin), *model.biases[1:]]
         biases[-1] = xp.asarray(biases[-1]) - self.level
         model = dataclasses.replace(model, biases=tuple(biases))
+        model = model if self.unit is None else rescaled(model, 1 / self.unit)
         return jax.tree.map(lambda leaf: xp.asarray(leaf, self.dtype), model)
 
     def leave(self, model: Network) -> Network:
         """The inverse of `enter`."""
+        model = rescaled(model, self.unit)
         weights, biases = list(model.weights), list(model.biases)
         weights[0], biases[0] = unshifted(weights[0], biases[0], self.origin, self.dtype)
         if model.head == "regression":
@@ -91,6 +126,44 @@ class Frame(NamedTuple):
             biases[-1] = last.astype(biases[-1].dtype) if narrow else last
         model = dataclasses.replace(model, weights=tuple(weights), biases=tuple(biases))
         return jax.tree.map(as_leaf, model)
+
+
+def _origin_and_unit(data: Data, weighted: bool, penalised: bool) -> tuple[Array, Array | None]:
+    """Each feature's mean, unless wild cells drag it from the bulk; and a power of two, or 1."""
+    stride = 1 if weighted or is_sparse(data.X) else -(-len(data.weight) // _MEAN_SAMPLE)
+    mean = _mean(data.X if stride == 1 else data.X[::stride], data.weight[::stride])
+    if is_sparse(data.X) and is_traced(data.X):
+        return mean, None
+    middle, spread = _bulk(data)
+    xp = namespace(mean, middle)
+    origin = xp.where(abs(mean - middle) <= xp.maximum(2 * spread, 1), mean, middle)
+    # Under a penalty, a tiny feature cannot afford the weight that it would need.
+    tiny = (spread < 1 / _EXTREME) & (spread > 1e-6 * abs(middle)) & (not penalised)
+    extreme = (spread > _EXTREME) | tiny
+    if not is_traced(extreme) and not extreme.any():
+        return origin, None
+    xp = namespace(spread)
+    return origin, xp.ldexp(xp.ones_like(spread), xp.frexp(spread)[1] * extreme)
+
+
+def _bulk(data: Data) -> tuple[Array, Array]:
+    """(d,) the middle of each feature and the mean distance from it, without the outer rows."""
+    X, weight = data.X, data.weight
+    columns: Any = slice(None)
+    if not is_traced(X):
+        rows = np.arange(len(weight)) if is_traced(weight) else np.flatnonzero(weight)
+        X = X[rows[:: -(-len(rows) // _BULK_SAMPLE)]]
+        if is_sparse(X):  # The bulk of most sparse columns is zero.
+            columns = np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0] // 8
+            X = X[:, columns].toarray()
+        weight = np.ones(len(X))
+    middle = Data(X, None, weight, True).centre()
+    spread = Data(abs(X - middle), None, weight, True).centre()
+    if is_traced(X):
+        return middle, spread
+    both = np.zeros((2, data.X.shape[1]))
+    both[:, columns] = middle, spread
+    return both[0], both[1]
 
 
 def _mean(values: Array, weight: Array) -> Array:

@@ -7,23 +7,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced
+from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.data import Data, labelled, require, with_targets
+from jaxclf.core.invalid import nan_unless
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import dense
 from jaxclf.mlp.network import HEADS, Network, forward
 from jaxclf.solvers.starts import check_choice, shifted_bias
 
-__all__ = ["Settings", "batch_error", "batch_loss", "checked_data", "loss", "resolve_loss"]
+__all__ = [
+    "Settings",
+    "batch_error",
+    "batch_loss",
+    "checked_data",
+    "loss",
+    "rescaled",
+    "resolve_loss",
+]
 
 
 @pytree
 class Settings:
-    """The fixed part of the loss. `origin` is subtracted from rows that could not be centred."""
+    """The fixed part of the loss. `origin` is subtracted from rows that could not be centred.
+
+    The first weights are divided by `unit`, if there is one, before they are used or penalised.
+    """
 
     l2: Any
     dropout: Any
     origin: Array | None
+    unit: Array | None
     loss: str = static()
 
 
@@ -44,10 +57,9 @@ def loss(
     is the output after the head's sigmoid or softmax and y is 0 or 1 for each class.
     """
     data = checked_data(X, y, sample_weight, model.head, model.classes)
-    settings = Settings(l2, dropout, None, resolve_loss(loss, model.head))
-    return batch_loss(
-        model, (dense(data.X), data.y), data.weight / data.weight.sum(), settings, key
-    )
+    settings = Settings(l2, dropout, None, None, resolve_loss(loss, model.head))
+    share = data.weight / data.weight.sum()
+    return nan_unless(data.valid, batch_loss(model, (dense(data.X), data.y), share, settings, key))
 
 
 def resolve_loss(loss: str | None, head: str) -> str:
@@ -74,6 +86,7 @@ def checked_data(X: Any, y: Any, sample_weight: Any, head: str | None, classes: 
 
 def batch_loss(model: Network, rows: Any, weight: Array, settings: Settings, key: Any) -> jax.Array:
     """The loss in the form that `solvers.descent` takes."""
+    model = rescaled(model, settings.unit)
     outputs, targets = _outputs_and_targets(model, rows, settings, key)
     if settings.loss == "squared":
         if model.head != "regression":
@@ -91,6 +104,7 @@ def batch_loss(model: Network, rows: Any, weight: Array, settings: Settings, key
 
 def batch_error(model: Network, rows: Any, weight: Array, settings: Settings, key: Any) -> Array:
     """The weight of the rows with any wrong label, or the mean squared error of a regression."""
+    model = rescaled(model, settings.unit)
     outputs, targets = _outputs_and_targets(model, rows, settings, key)
     if model.head == "regression":
         errors = ((outputs - targets) ** 2).mean(1)
@@ -99,6 +113,14 @@ def batch_error(model: Network, rows: Any, weight: Array, settings: Settings, ke
     else:
         errors = ((outputs > 0) != (targets > 0)).any(1)
     return (weight * errors).sum()
+
+
+def rescaled(model: Network, unit: Array | None) -> Network:
+    """The network that scores features of this (d,) `unit` as `model` scores those of unit 1."""
+    if unit is None:
+        return model
+    first = namespace(model, unit).asarray(model.weights[0]) / unit[:, None]
+    return dataclasses.replace(model, weights=(first, *model.weights[1:]))
 
 
 def _outputs_and_targets(model: Network, rows: Any, settings: Settings, key: Any) -> Any:

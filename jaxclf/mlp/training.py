@@ -20,14 +20,15 @@ from jaxclf.core.info import Info, Status, conclude
 from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.sparse import dense
 from jaxclf.mlp import network
-from jaxclf.mlp.frame import Frame
+from jaxclf.mlp.frame import Frame, Resumption
 from jaxclf.mlp.losses import batch_error, batch_loss, checked_data
 from jaxclf.mlp.network import Activation, Network
-from jaxclf.solvers.descent import Descent, minimize, minimize_stream
+from jaxclf.solvers.descent import Descent, minimize, minimize_stream, needs_all_rows
 from jaxclf.solvers.starts import check_choice, check_init, known_classes
 
 __all__ = ["fit", "fit_stream"]
 
+_BATCH = 200
 _SHAPE = ("hidden", "head", "activation")
 
 
@@ -42,7 +43,7 @@ def fit(
     activation: Activation | None = None,
     optimizer: Any = None,
     epochs: int = 1000,
-    batch_size: int | None = 200,
+    batch_size: Any = "auto",
     loss: str | None = None,
     l2: Any = None,
     l1: Any = None,
@@ -69,7 +70,8 @@ def fit(
         head: by default "binary", "softmax" or "multilabel", as `y` suggests.
         activation: by default "relu". See `Network`.
         optimizer: any optax transformation; by default `optax.adam(1e-3)`.
-        batch_size: None for all rows at once, as L-BFGS needs.
+        batch_size: None for all rows at once; by default that for L-BFGS and line searches, and
+            otherwise 200.
         loss: "cross_entropy" or "squared". See `jc.mlp.loss`.
         l2: by default 1e-4, times the variance of a regression's targets; 3e-3 for "multilabel".
         dropout: the probability that a hidden unit is dropped in training.
@@ -77,10 +79,11 @@ def fit(
             variance of the targets in a regression). `tol=None` runs all epochs, without a warning.
         validation: a share of the rows to hold out, or `(X, y)`, or `(X, y, sample_weight)`.
             Training then watches their "loss" or "error" (`monitor`) and returns the best weights.
-        centre: train around the mean of `X`, or around a given point, and fold that into the
-            biases afterwards. False takes the steps in the coordinates of `X` itself.
+        centre: train around the middle of `X`, with steps that suit any feature of extreme spread;
+            or around a given point. False takes the steps in the coordinates of `X` itself.
         init: a network to continue; it sets `hidden`, `head` and `activation`.
-        optimizer_state: `info.history["optimizer_state"]` of the fit that gave `init`.
+        optimizer_state: `info.history["optimizer_state"]` of the fit that gave `init`. Training
+            goes on in that fit's coordinates, so batches may be as small as one row.
 
     Returns:
         The network and its `Info`, whose history has the "loss" (and "validation") of each epoch.
@@ -103,8 +106,17 @@ def fit(
     )
     valid &= tol is None or positive("tol", tol, zero=True)
 
+    if batch_size == "auto":
+        batch_size = None if optimizer is not None and needs_all_rows(optimizer, model) else _BATCH
     data, held_out = _hold_out(data, validation, model, key)
-    frame = Frame.around(data, model, centre, weighted=sample_weight is not None)
+    frame = Frame.around(
+        data,
+        model,
+        centre,
+        optimizer_state,
+        weighted=sample_weight is not None,
+        penalised=_is_penalised(l2, l1),
+    )
     if held_out is not None:
         valid &= held_out.valid
         held_out = frame.rows(held_out, None)
@@ -118,15 +130,16 @@ def fit(
         batch_size=batch_size,
         key=key,
         shuffle=shuffle,
-        l1=_on_weights(l1, model),
+        l1=frame.strengths(l1, model),
         atol=0.0 if tol is None else tol * frame.variance,
         patience=None if tol is None else patience,
         validation=held_out,
         monitor=batch_error if monitor == "error" else None,
-        optimizer_state=optimizer_state,
+        ordinary=frame.ordinary_loss(model),
+        optimizer_state=_own_state(optimizer_state),
         progress=progress,
     )
-    return frame.leave(result.params), _conclude(result, valid, on_budget=tol is None)
+    return frame.leave(result.params), _conclude(result, frame, valid, on_budget=tol is None)
 
 
 def fit_stream(
@@ -155,7 +168,9 @@ def fit_stream(
     key = jax.random.key(0) if key is None else key
     model = _first_network(data, key, hidden, head, activation, init)
     _check_penalties(l2, None, dropout)
-    frame = Frame.around(data, model, True, weighted=True)
+    frame = Frame.around(
+        data, model, True, optimizer_state, weighted=True, penalised=_is_penalised(l2, None)
+    )
 
     def rows(batch: tuple[Any, ...]) -> tuple[Any, Array]:
         data = _checked_batch(batch, model.head, model.classes)
@@ -168,9 +183,10 @@ def fit_stream(
         frame.settings(model, l2, dropout, loss),
         optimizer=_or_adam(optimizer),
         key=key,
-        optimizer_state=optimizer_state,
+        ordinary=frame.ordinary_loss(model),
+        optimizer_state=_own_state(optimizer_state),
     )
-    return frame.leave(result.params), _conclude(result, True, on_budget=True)
+    return frame.leave(result.params), _conclude(result, frame, True, on_budget=True)
 
 
 def _first_network(
@@ -242,10 +258,12 @@ def _hold_out(data: Data, validation: Any, model: Network, key: Array) -> tuple[
     return part(order[count:]), part(order[:count])
 
 
-def _on_weights(strength: Any, model: Network) -> Any:
-    """`strength` for each weight matrix and 0 for each bias, in the order of the leaves."""
-    layers = len(model.weights)
-    return None if strength is None else [strength] * layers + [0.0] * layers
+def _is_penalised(l2: Any, l1: Any) -> bool:
+    return l1 is not None or is_traced(l2) or l2 != 0
+
+
+def _own_state(state: Any) -> Any:
+    return state.optimizer if isinstance(state, Resumption) else state
 
 
 def _or_adam(optimizer: Any) -> Any:
@@ -254,8 +272,9 @@ def _or_adam(optimizer: Any) -> Any:
     return optax.adam(1e-3) if optimizer is None else optimizer
 
 
-def _conclude(result: Descent, valid: Any, on_budget: bool) -> Info:
-    history = result.info.history | {"optimizer_state": result.optimizer_state}
+def _conclude(result: Descent, frame: Frame, valid: Any, on_budget: bool) -> Info:
+    state = Resumption(result.optimizer_state, frame.origin, frame.unit)
+    history = result.info.history | {"optimizer_state": state}
     info = dataclasses.replace(result.info, history=history)
     # Whoever asks for a fixed number of updates needs no warning that they were all made.
     if on_budget and not is_traced(info, valid) and int(info.status) == Status.MAX_STEPS:

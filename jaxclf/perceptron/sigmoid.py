@@ -10,7 +10,8 @@ import numpy as np
 from jaxclf import mlp
 from jaxclf.core.arrays import as_leaf, namespace
 from jaxclf.core.data import labelled, positive
-from jaxclf.core.info import Info
+from jaxclf.core.info import Info, flag_invalid
+from jaxclf.core.invalid import nan_unless
 from jaxclf.core.members import Members
 from jaxclf.core.mesh import accepts_mesh
 from jaxclf.linear.model import LinearModel
@@ -32,7 +33,8 @@ def sigmoid_loss(model: LinearModel, X: Any, y: Any, sample_weight: Any = None) 
     """
     data = labelled(X, y, sample_weight, model.classes)
     Members.binary(data)
-    return (jnp.asarray(data.weight) * (data.y - jax.nn.sigmoid(model.scores(data.X))) ** 2).sum()
+    errors = data.y - jax.nn.sigmoid(model.scores(data.X))
+    return nan_unless(data.valid, (jnp.asarray(data.weight) * errors**2).sum())
 
 
 @accepts_mesh
@@ -74,6 +76,9 @@ def fit_sigmoid(
         data, l2, init = refuse_derivatives(_NO_DERIVATIVE, (data, l2, init))
     else:
         options.setdefault("patience", 200)  # Momentum overshoots for many updates in a row.
+    if optimizer is None:
+        # Adam would remember the gradient of one wild cell for thousands of updates.
+        optimizer = optax.chain(optax.clip(1.0), optax.adam(0.03))
     w, b = np.zeros(data.X.shape[1]), np.zeros(())
     if init is not None:
         check_init(init, LinearModel, data)
@@ -86,7 +91,7 @@ def fit_sigmoid(
         loss="squared",
         l1=None if l1 is None else l1 / total,
         l2=l2 / total,
-        optimizer=optax.adam(0.03) if optimizer is None else optimizer,
+        optimizer=optimizer,
         epochs=epochs,
         batch_size=batch_size,
         tol=tol,
@@ -99,4 +104,4 @@ def fit_sigmoid(
     info = dataclasses.replace(
         info, objective=namespace(info).asarray(info.objective) * total, history=history
     )
-    return LinearModel(w, b, data.classes, probabilistic=True), info
+    return LinearModel(w, b, data.classes, probabilistic=True), flag_invalid(info, data.valid)

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, pad_rows
+from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, namespace, pad_rows
 from jaxclf.core.info import Info, Status, first_status
 from jaxclf.core.loop import solve
 from jaxclf.core.mesh import shard_rows
@@ -25,9 +25,9 @@ from jaxclf.solvers.closures import take_apart
 from jaxclf.solvers.starts import check_count
 from jaxclf.solvers.update import Loss, Objective, start_optimizer, update
 
-__all__ = ["Descent", "Loss", "minimize", "minimize_stream"]
+__all__ = ["Descent", "Loss", "minimize", "minimize_stream", "needs_all_rows"]
 
-# Multiples of the first loss that count as divergence: at any time, and at the end.
+# Multiples of the loss at the start that count as divergence: at any time, and at the end.
 _EXPLODED, _WORSENED = 1e6, 3.0
 # Rows times parameters between two chances to interrupt a concrete fit.
 _WORK_PER_STEP = 2**32
@@ -60,6 +60,7 @@ def minimize(
     validation: tuple[tuple[Any, ...], Array] | None = None,
     monitor: Loss | None = None,
     keep_best: bool = False,
+    ordinary: Any = 1.0,
     optimizer_state: Any = None,
     progress: bool = False,
 ) -> Descent:
@@ -78,6 +79,7 @@ def minimize(
             loss by `atol + tol * |best|`. With `patience=None` all epochs run, to `MAX_STEPS`.
         validation: `(rows, weight)` on which `monitor` (by default the loss) is watched instead.
         keep_best: return the parameters of the best epoch, not the last. Validation implies it.
+        ordinary: a loss that is no sign of divergence, however good the start was.
         optimizer_state: from an earlier result, to continue it.
     """
     check_count("epochs", epochs)
@@ -94,13 +96,14 @@ def minimize(
     if is_staged(problem):
         state = _solve_differentiably(problem)
     else:
-        state = solve(_init, _step, _in_buckets(problem), progress=progress)
+        state = solve(_init, _step, problem := _in_buckets(problem), progress=progress)
     history, objective = state.history, state.loss
     if not is_traced(state):
         history = {name: np.asarray(curve)[: int(state.steps)] for name, curve in history.items()}
     if problem.keep_best:
         params, objective = state.best
-    info = Info(state.status, state.steps, state.residual, objective, history)
+    status = _judged(problem, state, objective, history["loss"], ordinary)
+    info = Info(status, state.steps, state.residual, objective, history)
     return Descent(params if problem.keep_best else state.params, info, state.optimizer_state)
 
 
@@ -112,6 +115,7 @@ def minimize_stream(
     *,
     optimizer: Any,
     key: Array | None = None,
+    ordinary: Any = 1.0,
     optimizer_state: Any = None,
 ) -> Descent:
     """Make one update for each `(rows, weight)` of `batches`, which may differ in length.
@@ -123,15 +127,18 @@ def minimize_stream(
     if optimizer_state is None:
         optimizer_state = start_optimizer(objective, params)
     losses: list[float] = []
-    status = Status.MAX_STEPS
+    status, start = Status.MAX_STEPS, params
     for count, (rows, weight) in enumerate(batches):
         size = bucket(len(weight), 16)
         batch = jax.tree.map(functools.partial(pad_rows, rows=size), (rows, weight))
         params, optimizer_state, value = update(objective, params, optimizer_state, *batch, count)
         losses.append(float(value))
-        if not losses[-1] <= _EXPLODED * max(abs(losses[0]), 1):
-            status = Status.DIVERGED
-            break
+        if not losses[-1] <= _EXPLODED * max(abs(losses[0]), ordinary):
+            # A wild row has a large loss under the first parameters too.
+            ordinary = max(ordinary, abs(float(_evaluate(objective, start, *batch))))
+            if not losses[-1] <= _EXPLODED * ordinary or np.isinf(ordinary):
+                status = Status.DIVERGED
+                break
     if not losses:
         raise ValueError("batches is empty.")
     if not _all_finite(params):
@@ -140,6 +147,21 @@ def minimize_stream(
     change = history[-2:][0] - history[-1]
     info = Info(np.int32(status), np.int32(len(losses)), change, history[-1], {"loss": history})
     return Descent(params, info, optimizer_state)
+
+
+def needs_all_rows(optimizer: Any, params: Any) -> bool:
+    """Whether it searches a line or compares gradients, which a change of batch would mislead."""
+    import optax
+
+    kinds = (
+        optax.ScaleByLBFGSState,
+        optax.ScaleByZoomLinesearchState,
+        optax.ScaleByBacktrackingLinesearchState,
+    )
+    objective = Objective(None, _parts(optimizer), None, None, None)  # type: ignore[arg-type]
+    state = start_optimizer.eval_shape(objective, params)
+    parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, kinds))
+    return any(isinstance(part, kinds) for part in parts)
 
 
 @pytree
@@ -162,6 +184,15 @@ class _Problem:
     history_size: int = static()
     #: Minibatches in one step; None for a whole epoch of unpadded rows.
     stride: int | None = static(default=None)
+
+    @property
+    def length(self) -> Any:
+        """The rows without padding; static if there is none."""
+        return self.n_rows if self.stride else len(self.weight)
+
+    @property
+    def batches(self) -> Any:
+        return -(-self.length // self.batch_size)
 
 
 @pytree
@@ -247,17 +278,13 @@ def _step(problem: _Problem, state: _State) -> _State:
         after = problem.objective(state.params, problem.rows, problem.weight, None)
         return _end_epoch(problem, state, after)
 
-    n = problem.n_rows if problem.stride else len(problem.weight)
-    batches, epoch = -(-n // size), state.steps
+    batches, epoch = problem.batches, state.steps
 
     def learn(batch: Array, state: _State) -> _State:
         index = batch * size + jnp.arange(size)
         if problem.shuffle:
             index = shuffled(problem.objective.key, epoch, batch, batches, size)
-        present, index = index < n, jnp.minimum(index, n - 1)
-        weight = problem.weight[index] * present * batches
-        rows, weight = shard_rows((tuple(array[index] for array in problem.rows), weight))
-        return _learn(problem, state, rows, weight, epoch * batches + batch)
+        return _learn(problem, state, *_minibatch(problem, index), epoch * batches + batch)
 
     def end_epoch(state: _State) -> _State:
         return _end_epoch(problem, state, state.loss_sum / batches)
@@ -267,6 +294,13 @@ def _step(problem: _Problem, state: _State) -> _State:
     stop = jnp.minimum(state.batch + problem.stride, batches).astype(jnp.int32)
     state = dataclasses.replace(jax.lax.fori_loop(state.batch, stop, learn, state), batch=stop)
     return jax.lax.cond(stop == batches, end_epoch, lambda state: state, state)
+
+
+def _minibatch(problem: _Problem, index: Array) -> tuple[Any, Array]:
+    """The rows at `index`, and weights by which their loss estimates that of all rows."""
+    present, index = index < problem.length, jnp.minimum(index, problem.length - 1)
+    weight = problem.weight[index] * present * problem.batches
+    return shard_rows((tuple(array[index] for array in problem.rows), weight))
 
 
 def _learn(problem: _Problem, state: _State, rows: Any, weight: Array, count: Array) -> _State:
@@ -298,11 +332,8 @@ def _end_epoch(problem: _Problem, state: _State, loss: Array) -> _State:
     waited = jnp.where(gain > problem.atol + problem.tol * abs(watched), 0, state.waited + 1)
     settled, spent = waited >= problem.patience, state.steps + 1 >= problem.epochs
 
-    scale = jnp.maximum(abs(state.first_loss), 1)
-    exploded = ~((loss <= _EXPLODED * scale) & jnp.isfinite(loss) & _all_finite(state.params))
-    worsened = (best[1] if problem.keep_best else loss) > _WORSENED * scale
     status = first_status(
-        (exploded | (worsened & (settled | spent)), Status.DIVERGED),
+        (~(jnp.isfinite(loss) & _all_finite(state.params)), Status.DIVERGED),
         (settled, Status.CONVERGED),
         (spent, Status.MAX_STEPS),
     )
@@ -311,6 +342,36 @@ def _end_epoch(problem: _Problem, state: _State, loss: Array) -> _State:
         state.first_loss, jnp.minimum(state.lowest, watched), waited, jnp.int32(0), status,
         state.steps + 1, jnp.maximum(gain, 0),
     )  # fmt: skip
+
+
+def _judged(problem: _Problem, state: _State, last: Array, curve: Array, ordinary: Any) -> Array:
+    """The status, or `DIVERGED` if the loss rose far above that of the start on all rows."""
+    xp = namespace(state, last, ordinary)
+    peak = xp.where(curve > 0, curve, 0).max()
+    excess = xp.maximum(peak / _EXPLODED, xp.asarray(last) / _WORSENED)
+    first = xp.asarray(state.first_loss)
+    # The pass over all rows is needed only to clear a fit that looks bad beside its first batch.
+    if problem.batch_size and (is_traced(excess) or excess > max(abs(first), ordinary)):
+        first = xp.maximum(abs(first), abs(xp.asarray(_starting_loss(problem))))
+    diverged = excess > xp.maximum(abs(first), ordinary)
+    return xp.where(diverged, np.int32(Status.DIVERGED), state.status)
+
+
+@jax.jit
+def _starting_loss(problem: _Problem) -> Array:
+    problem, size = jax.lax.stop_gradient(problem), problem.batch_size or 0
+
+    def add(batch: Array, total: Array) -> Array:
+        rows, weight = _minibatch(problem, batch * size + jnp.arange(size))
+        value = problem.objective(problem.params, rows, weight, problem.objective.key)
+        return total + (value / problem.batches).astype(total.dtype)
+
+    return jax.lax.fori_loop(0, problem.batches, add, jnp.zeros((), problem.weight.dtype))
+
+
+@jax.jit
+def _evaluate(objective: Objective, params: Any, rows: Any, weight: Array) -> Array:
+    return objective(params, rows, weight, objective.key)
 
 
 @jax.jit

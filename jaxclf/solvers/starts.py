@@ -52,7 +52,7 @@ def check_init(init: Any, kind: type, data: Data) -> None:
 def shifted_bias(w: Array, b: Array, origin: Array) -> Array:
     """The bias that gives `X - origin` the scores that `b` gives `X`; in float64 if concrete."""
     if is_traced(w, b, origin):
-        return b + matmul(jnp.asarray(origin, w.dtype), w)
+        return b + matmul(jnp.asarray(origin, jnp.result_type(w)), w)
     return np.asarray(b, np.float64) + np.asarray(origin, np.float64) @ np.asarray(w, np.float64)
 
 

@@ -28,7 +28,7 @@ class Objective:
     def __call__(self, params: Any, rows: Any, weight: Array, key: Array | None) -> Array:
         value = self.loss(params, rows, weight, self.fixed, key)
         for strength, leaf in zip(jax.tree.leaves(self.l1), jax.tree.leaves(params), strict=False):
-            value += strength * (jnp.sign(leaf) * leaf).sum()  # Unlike `abs`, flat at zero.
+            value += (strength * jnp.sign(leaf) * leaf).sum()  # Unlike `abs`, flat at zero.
         return value
 
 

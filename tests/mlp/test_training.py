@@ -97,12 +97,14 @@ def test_without_centring_a_step_is_the_gradient_of_the_loss(X3, y3):
 
 
 def test_early_stopping_returns_the_best_weights_and_dropout_regularises(X3, y3):
-    noisy, held_out = np.random.default_rng(0).permutation(y3), (X3, y3)
-    model, info = jc.mlp.fit(
-        X3, np.where(np.arange(60) % 2, y3, noisy), validation=held_out, l2=0.0
-    )
+    # Growing sure of clean labels must come to hurt on half-random ones. A curve that only levels
+    # off would leave it to rounding whether the last epoch is the best.
+    noisy = np.random.default_rng(0).permutation(y3)
+    held_out = X3, np.where(np.arange(60) % 2, y3, noisy)
+    model, info = jc.mlp.fit(X3, y3, validation=held_out, l2=0.0)
     curve = info.history["validation"]
-    assert curve[-1] > curve.min() == pytest.approx(float(jc.mlp.loss(model, *held_out)), 1e-5)
+    assert curve[-1] - 1e-3 > curve.min() and curve[0] - 0.1 > curve.min()
+    assert curve.min() == pytest.approx(float(jc.mlp.loss(model, *held_out)), 1e-5)
     losses = [
         jc.mlp.loss(jc.mlp.fit(X3, noisy, dropout=p, tol=None)[0], X3, noisy) for p in (0.0, 0.8)
     ]
@@ -171,3 +173,36 @@ def test_running_out_of_epochs_warns(X3, y3):
 def test_bad_settings_are_named(X3, y3, options, message):
     with pytest.raises(ValueError, match=message):
         jc.mlp.fit(X3, y3, **options)
+
+
+def test_an_unusually_easy_first_batch_is_no_sign_of_divergence(X3):
+    y = np.r_[0, 1e4 * (-1) ** np.arange(58), 0]
+    options = {"head": "regression", "hidden": 4, "batch_size": 1, "epochs": 2, "shuffle": False}
+    _, info = jc.mlp.fit(X3, y, tol=None, **options)
+    assert info.objective == pytest.approx(y.var(), 1e-2)
+    assert jax.jit(lambda y: jc.mlp.fit(X3, y, **options))(y)[1].status == jc.Status.MAX_STEPS
+    rows = ((X3[[row]], y[[row]]) for row in range(60))
+    assert jc.mlp.fit_stream(rows, head="regression", hidden=4)[1].steps == 60
+
+
+def test_divergence_within_the_first_epoch_is_reported(X3, y3):
+    with pytest.raises(jc.FitError, match="diverged"):
+        jc.mlp.fit(X3, y3, optimizer=optax.sgd(100.0), activation="tanh", batch_size=4)
+
+
+def test_a_continued_fit_learns_from_batches_of_one_class(X3, y3):
+    model, info = jc.mlp.fit(X3, y3, optimizer=optax.sgd(0.5), epochs=1, tol=None)
+    X, y, middle = X3[:2], y3[:2], X3.mean(0)
+    options = {"init": model, "optimizer": optax.sgd(0.5), "epochs": 1, "tol": None}
+    continued, _ = jc.mlp.fit(X, y, optimizer_state=info.history["optimizer_state"], **options)
+    expected, _ = jc.mlp.fit(X, y, centre=middle, **options)
+    assert_allclose(continued.weights[0], expected.weights[0], atol=1e-6)
+
+
+def test_lbfgs_gets_all_rows_at_once_by_default():
+    X, y = plane("xor")
+    default, whole = (
+        jc.mlp.fit(X, y, hidden=4, optimizer=optax.lbfgs(), epochs=5, tol=None, **batches)[1]
+        for batches in ({}, {"batch_size": None})
+    )
+    assert_array_equal(default.history["loss"], whole.history["loss"])
