@@ -42,7 +42,8 @@ def grid_search(result: Any, *, ax: Axes | None = None) -> Axes:
     The grid's first parameter goes down and its second across. Of any more, the best is shown.
     """
     (down, rows), (across, columns) = [*result.grid.items(), ("", [""])][:2]
-    scores = np.fmax.reduce(result.mean_scores.reshape(len(rows), len(columns), -1), axis=2)
+    scores = result.mean_scores.reshape(len(rows), len(columns), -1)
+    scores = result.sense * np.fmax.reduce(result.sense * scores, axis=2)
     ax = axes_or_new(ax)
     _heat_map(ax, scores, _rounded(rows), _rounded(columns), ".3f", "mean score")
     row, column = np.argwhere(scores == result.best_score)[0]

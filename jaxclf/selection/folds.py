@@ -30,7 +30,7 @@ def stratified_folds(
     """Deal the rows of each label evenly to `count` folds; rows without weight go last.
 
     Without a `key` to shuffle by, these are the folds of scikit-learn's `StratifiedKFold`.
-    Targets that never repeat, and rows of several targets, are dealt out in turn.
+    Targets that never repeat are dealt out in turn, and rows of several targets in blocks.
 
     >>> stratified_folds(["a", "a", "b", "b"], 2).test.astype(int).tolist()
     [[1, 0, 1, 0], [0, 1, 0, 1]]

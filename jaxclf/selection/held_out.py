@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from jaxclf.kernels import RBF
 from jaxclf.multiclass import OneVsOne, OneVsRest
 from jaxclf.selection.folds import Folds, resolve_folds
 
-__all__ = ["Study", "fit_options", "unwrap"]
+__all__ = ["Study", "fit_options", "innermost", "takes_labels", "unwrap"]
 
 _KERNEL_FIELDS = ("gamma", "coef0", "degree")
 
@@ -38,11 +39,15 @@ class Study(NamedTuple):
     folds: Folds
 
     @classmethod
-    def of(cls, X: Any, y: Any, sample_weight: Any, folds: Any, key: Array | None) -> "Study":
+    def of(
+        cls, X: Any, y: Any, sample_weight: Any, folds: Any, key: Array | None, labels: bool = True
+    ) -> "Study":
+        """A number of `folds` is stratified if `y` holds `labels`, and is otherwise in blocks."""
         rows, y = unlabelled(X, sample_weight), on_host(y)
         if y.shape[:1] != rows.X.shape[:1]:
             raise ValueError(f"y has shape {y.shape}, but X has {rows.X.shape[0]} rows.")
-        return cls(rows.X, y, rows.weight, resolve_folds(folds, key, rows.X, y, rows.weight))
+        strata = y if labels or not isinstance(folds, numbers.Integral) else np.zeros(len(y))
+        return cls(rows.X, y, rows.weight, resolve_folds(folds, key, rows.X, strata, rows.weight))
 
     def tested(self, fold: int) -> tuple[np.ndarray, Array]:
         """A concrete fold's test rows and their weights."""
@@ -93,10 +98,8 @@ class Study(NamedTuple):
 
 def fit_options(fit: Any, options: dict[str, Any]) -> dict[str, Any]:
     """`options` with `gamma`, `coef0` and `degree` put in the kernel, unless `fit` takes them."""
-    kernel = options.get("kernel")
-    while isinstance(fit, functools.partial):  # A combinator's last function is the fit inside it.
-        kernel = kernel or fit.keywords.get("kernel")
-        fit = next(filter(callable, reversed((fit.func, *fit.args))))
+    fit, bound, _ = innermost(fit)
+    kernel = options.get("kernel") or bound.get("kernel")
     names = (options.keys() & _KERNEL_FIELDS) - inspect.signature(fit).parameters.keys()
     if not names:
         return options
@@ -105,6 +108,31 @@ def fit_options(fit: Any, options: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(f"The kernel {type(kernel).__name__} has no {min(lacking)}.")
     rest = {name: value for name, value in options.items() if name not in fields}
     return rest | {"kernel": dataclasses.replace(kernel, **fields)}
+
+
+def innermost(fit: Any) -> tuple[Any, dict[str, Any], bool]:
+    """The fit inside all combinators, the keywords bound on the way, and if one is an ensemble."""
+    bound: dict[str, Any] = {}
+    ensemble = False
+    while isinstance(fit, functools.partial):  # A combinator's last function is the fit inside it.
+        bound, ensemble = fit.keywords | bound, ensemble or unwrap(fit)[0] is not None
+        fit = next(filter(callable, reversed((fit.func, *fit.args))))
+    return fit, bound, ensemble
+
+
+def takes_labels(fit: Fit, y: Any, options: dict[str, Any]) -> bool:
+    """Whether `fit` reads `y` as labels. The folds are dealt before there is a model to ask."""
+    from jaxclf.linear import fit_least_squares  # `import jaxclf` must load no model.
+
+    fit, bound, ensemble = innermost(fit)
+    y, options = on_host(y), bound | options
+    if ensemble or options.get("classes") is not None or y.dtype.kind not in "iuf":
+        return True
+    if (options.get("head") or getattr(options.get("init"), "head", None)) == "regression":
+        return False
+    if getattr(fit, "__module__", "").startswith("jaxclf."):
+        return fit is not fit_least_squares and "classes" in inspect.signature(fit).parameters
+    return is_traced(y) or not (y % 1).any()
 
 
 def unwrap(fit: Fit) -> tuple[Any, Fit, dict[str, Any]]:

@@ -1,25 +1,48 @@
 """Measures of held-out scores: `metric(y, scores, weight)` gives one number.
 
 `y` holds positions in `model.classes`, or else targets; `scores` are from `jc.decision_function`.
+A metric may say which way is better by an attribute, `greater_is_better`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
 from jaxclf.core.arrays import Array, namespace
 
-__all__ = ["Metric", "accuracy", "log_loss", "r_squared", "squared_error"]
+__all__ = ["Metric", "accuracy", "log_loss", "r_squared", "sense", "squared_error"]
 
 Metric: TypeAlias = Callable[[Array, Array, Array], Array]
 
 
+def sense(metric: Metric | None, default: int) -> int:
+    """1 if more of `metric` is better, -1 if less is, and `default` if it does not say."""
+    while isinstance(metric, functools.partial):
+        metric = metric.func
+    greater = getattr(metric, "greater_is_better", None)
+    return default if greater is None else 1 if greater else -1
+
+
+def _better(*, greater: bool) -> Callable[[Metric], Metric]:
+    def mark(metric: Metric) -> Metric:
+        vars(metric)["greater_is_better"] = greater
+        return metric
+
+    return mark
+
+
+@_better(greater=True)
 def accuracy(y: Array, scores: Array, weight: Array) -> Array:
     """The weighted share of rows, or of their labels if they have several, that are right."""
     return _mean((scores > 0 if scores.ndim == y.ndim else scores.argmax(1)) == y, weight)
 
 
+@_better(greater=False)
 def log_loss(y: Array, scores: Array, weight: Array) -> Array:
-    """The mean cross-entropy of the scores, taken as logits: softplus(-y·score) for two classes."""
+    """The mean cross-entropy of the scores, taken as logits: softplus(-y·score) for two classes.
+
+    Cross-validation gives it the logits of `jc.predict_proba`, if the model has that.
+    """
     xp = namespace(y, scores)
     if scores.ndim == y.ndim:
         return _mean(xp.logaddexp(0, xp.where(y > 0, -scores, scores)), weight)
@@ -28,11 +51,13 @@ def log_loss(y: Array, scores: Array, weight: Array) -> Array:
     return _mean(xp.log(xp.exp(shifted).sum(1)) - own, weight)
 
 
+@_better(greater=False)
 def squared_error(y: Array, scores: Array, weight: Array) -> Array:
     """The mean of (y - score)²."""
     return _mean((y - scores) ** 2, weight)
 
 
+@_better(greater=True)
 def r_squared(y: Array, scores: Array, weight: Array) -> Array:
     """1 - squared error / variance, averaged over the targets; 0 for a missed constant target."""
     xp, share = namespace(y, scores, weight), (weight / weight.sum())[:, None]

@@ -13,8 +13,8 @@ from jaxclf.core.info import ConvergenceWarning, FitError, Info
 from jaxclf.core.members import Fit
 from jaxclf.core.model import Model
 from jaxclf.core.threads import in_parallel, spread_over
-from jaxclf.selection.held_out import Study, fit_options
-from jaxclf.selection.metrics import Metric, accuracy, r_squared
+from jaxclf.selection.held_out import Study, fit_options, takes_labels
+from jaxclf.selection.metrics import Metric, accuracy, r_squared, sense
 from jaxclf.selection.validation import judge_by
 
 __all__ = ["GridSearch", "grid_search"]
@@ -28,12 +28,14 @@ class GridSearch:
         grid: the values that were tried, by name.
         scores: an axis for each name in `grid`, and a last one for the folds. NaN is a failed fit.
         model, info: the fit on all rows at `best_params`; None without `refit`.
+        sense: 1 if the highest score is the best, and -1 if the lowest is.
     """
 
     grid: dict[str, list[Any]]
     scores: np.ndarray
     model: Model | None = None
     info: Info | None = None
+    sense: int = 1
 
     @property
     def mean_scores(self) -> np.ndarray:
@@ -41,12 +43,12 @@ class GridSearch:
 
     @property
     def best_score(self) -> float:
-        return float(np.nanmax(self.mean_scores))
+        return self.sense * float(np.nanmax(self.sense * self.mean_scores))
 
     @property
     def best_params(self) -> dict[str, Any]:
-        """The point with the highest mean score; of several, the first."""
-        best = np.unravel_index(np.nanargmax(self.mean_scores), self.scores.shape[:-1])
+        """The point with the best mean score; of several, the first."""
+        best = np.unravel_index(np.nanargmax(self.sense * self.mean_scores), self.scores.shape[:-1])
         return {name: values[i] for (name, values), i in zip(self.grid.items(), best, strict=True)}
 
     def __repr__(self) -> str:
@@ -68,10 +70,11 @@ def grid_search(
     progress: bool = False,
     **options: Any,
 ) -> GridSearch:
-    """Cross-validate every combination of the values in `grid`, and refit at the highest score.
+    """Cross-validate every combination of the values in `grid`, and refit at the best score.
 
     `grid` maps keywords of `fit`, or `gamma`, `coef0` and `degree` of its kernel, to their values.
     The other arguments are those of `cross_validate`. A point where a fit fails scores NaN.
+    The best is the lowest `log_loss` or `squared_error`, and the highest of any other metric.
 
     >>> import jaxclf as jc
     >>> X, y = [[0.0], [1.0], [8.0], [9.0], [16.0], [17.0]], [0, 0, 1, 1, 0, 0]
@@ -83,7 +86,7 @@ def grid_search(
     if not isinstance(grid, Mapping):
         raise ValueError(f"grid must map names to lists of values, but is {grid!r}.")
     axes = {name: _values(name, values, options) for name, values in grid.items()}
-    study = Study.of(X, y, sample_weight, folds, fold_key)
+    study = Study.of(X, y, sample_weight, folds, fold_key, takes_labels(fit, y, options))
     if is_staged(study, axes, options):
         raise ValueError(
             "grid_search needs concrete input; under a transformation, vmap cross_validate."
@@ -95,11 +98,12 @@ def grid_search(
     with spread_over(mesh):
         scores = score_paths(fit, study, points, metric or accuracy, progress, refit)
         _score_the_rest(scores, fit, study, points, metric, progress)
-    result = GridSearch(axes, scores.reshape(*map(len, axes.values()), -1))
+    result = GridSearch(axes, scores.reshape(*map(len, axes.values()), -1), sense=sense(metric, 1))
     if not refit:
         return result
     best = fit_options(fit, options | result.best_params)
-    return GridSearch(axes, result.scores, *fit(X, y, sample_weight=sample_weight, **best))
+    model, info = fit(X, y, sample_weight=sample_weight, **best)
+    return dataclasses.replace(result, model=model, info=info)
 
 
 def _values(name: str, values: Any, options: dict[str, Any]) -> list[Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,16 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_staged, namespace, working_dtype
+from jaxclf.core.arrays import Array, is_staged, namespace, precision, working_dtype
+from jaxclf.core.certify import may_be_rounding
 from jaxclf.core.data import as_real
-from jaxclf.core.info import FitError, Info, Status
+from jaxclf.core.info import ConvergenceWarning, FitError, Info, Status
 from jaxclf.core.labels import encode
 from jaxclf.core.members import Fit
 from jaxclf.core.model import Model, decision_function
 from jaxclf.core.threads import in_parallel, report
 from jaxclf.multiclass import OneVsOne
-from jaxclf.selection.held_out import Judge, Study, fit_options
-from jaxclf.selection.metrics import Metric, log_loss, squared_error
+from jaxclf.selection.held_out import Judge, Study, fit_options, takes_labels
+from jaxclf.selection.metrics import Metric, accuracy, log_loss, sense, squared_error
 from jaxclf.selection.validation import judge_by
 
 __all__ = ["Tuning", "tune"]
@@ -67,7 +69,8 @@ def tune(
             kernel. A leaf with a positive entry and no negative one is tuned by its logarithm.
         optimizer: an optax transformation, by default `optax.adam(0.1)`, to run for `steps`.
         objective: `objective(y, scores, weight)`, in JAX. By default `log_loss`, of each pair for
-            one-vs-one, or `squared_error` for targets.
+            one-vs-one, or `squared_error` for targets. Of `r_squared` or `accuracy`, the loss is
+            the negative; `accuracy` has no gradient, so it picks among the default's steps.
 
     The other arguments are those of `cross_validate`.
 
@@ -79,7 +82,7 @@ def tune(
     """
     if not isinstance(steps, int) or steps < 0:
         raise ValueError(f"steps must be a non-negative integer, but is {steps!r}.")
-    study = Study.of(X, y, sample_weight, folds, fold_key)
+    study = Study.of(X, y, sample_weight, folds, fold_key, takes_labels(fit, y, options))
     if is_staged(study, params, options):
         raise ValueError("tune needs concrete input; under a transformation, use cross_validate.")
     if twice := params.keys() & options.keys():
@@ -95,23 +98,29 @@ def tune(
     jax.eval_shape(lambda: fit(study.X, study.y, **fit_options(fit, options | first)))
     judge = _judge(study, objective)
 
-    def fold_loss(moves: Any, fold: tuple[Array, ...]) -> Array:
-        loss, info = study.run_traced(
+    def fold_loss(moves: Any, fold: tuple[Array, ...]) -> tuple[Array, Any]:
+        wide = np.promote_types(study.X.dtype, jax.tree.leaves(moves)[0].dtype)
+        (smooth, loss), info = study._replace(X=study.X.astype(wide, copy=False)).run_traced(
             fit, fit_options(fit, options | _moved(first, moves)), judge, fold
         )
-        return jnp.where(jnp.all(info.status < Status.OVERFLOW.value), loss, jnp.nan)
+        return smooth, (loss, info.status)
 
-    descent = _descend(fold_loss, jax.tree.map(np.zeros_like, first), study.stacked(), optimizer)
+    folds = study.stacked()
+    descent = _descend(fold_loss, jax.tree.map(np.zeros_like, first), folds, optimizer, dtype)
     losses: list[float] = []
-    for loss, moves in itertools.islice(descent, steps + 1):
-        if not np.isfinite(loss):
+    for loss, status, moves in itertools.islice(descent, steps + 1):
+        if status >= Status.OVERFLOW or not np.isfinite(loss):
+            cause = f"A fit {max(status, Status.OVERFLOW).message}"
             advice = "Lower the optimizer's rate." if losses else "Start from other params."
-            raise FitError(f"A fit failed or the loss overflowed at step {len(losses)}. {advice}")
+            raise FitError(f"{cause} (at step {len(losses)} of tune). {advice}")
         if loss < min(losses, default=np.inf):
-            best = _moved(first, moves)
+            best, ending = _moved(first, moves), status
         losses.append(loss)
         if progress:
             report(f"step {len(losses) - 1}, loss {loss:.4g}", len(losses) > steps)
+    if ending != Status.CONVERGED:
+        message = f"At the best point, a fold's fit did not converge: it {ending.message}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     best = jax.tree.map(lambda leaf: leaf if leaf.ndim else float(leaf), best)
     fitted = (
         fit(X, y, sample_weight=sample_weight, **fit_options(fit, options | best)) if refit else ()
@@ -120,17 +129,25 @@ def tune(
 
 
 def _descend(
-    fold_loss: Callable[..., Array], point: Any, folds: Any, optimizer: Any
-) -> Iterator[tuple[float, Any]]:
-    """The mean loss and the point at each step. The folds' gradients are taken side by side."""
+    fold_loss: Callable[..., Any], point: Any, folds: Any, optimizer: Any, dtype: Any
+) -> Iterator[tuple[float, Status, Any]]:
+    """The mean loss, the worst status and the point at each step; in float64 once a fit needs it.
+
+    The folds' gradients are taken side by side.
+    """
     import optax
 
     optimizer = optax.with_extra_args_support(optax.adam(_RATE) if optimizer is None else optimizer)
     each = list(zip(*folds, strict=True))
-    evaluate = jax.jit(jax.value_and_grad(fold_loss)).lower(point, each[0]).compile()
+    with precision(dtype):
+        point = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), point)
+        evaluate = jax.jit(jax.value_and_grad(fold_loss, has_aux=True))
+        evaluate = evaluate.lower(point, each[0]).compile()  # type: ignore[assignment]
+        state = jax.tree.map(np.asarray, optimizer.init(point))
 
     def mean_loss(point: Any) -> Array:  # For line searches.
-        return jax.lax.map(functools.partial(fold_loss, point), folds).mean()
+        losses, (_, status) = jax.lax.map(functools.partial(fold_loss, point), folds)
+        return jnp.where(status.max() < Status.OVERFLOW.value, losses.mean(), jnp.nan)
 
     @jax.jit
     def update(point: Any, state: Any, loss: Array, gradient: Any) -> Any:
@@ -141,12 +158,16 @@ def _descend(
     def on_fold(point: Any, fold: Any) -> Any:
         return jax.device_get(evaluate(point, fold))
 
-    state = jax.tree.map(np.asarray, optimizer.init(point))
     while True:
-        results = in_parallel(functools.partial(on_fold, point), each)
-        loss, gradient = jax.tree.map(lambda *values: np.mean(values, 0), *results)
-        yield float(loss), point
-        point, state = jax.device_get(update(point, state, loss, gradient))
+        with precision(dtype):
+            results = in_parallel(functools.partial(on_fold, point), each)
+        (smooth, (loss, status)), gradient = jax.tree.map(lambda *v: np.stack(v), *results)
+        if dtype != np.float64 and may_be_rounding(status).any():
+            yield from _descend(fold_loss, point, folds, optimizer, np.float64)
+        yield float(loss.mean()), Status(int(status.max())), point
+        gradient = jax.tree.map(lambda leaf: leaf.mean(0), gradient)
+        with precision(dtype):
+            point, state = jax.device_get(update(point, state, smooth.mean(), gradient))
 
 
 def _is_numbers(node: Any) -> bool:
@@ -161,15 +182,21 @@ def _moved(first: Any, moves: Any) -> Any:
 
 
 def _judge(study: Study, objective: Metric | None) -> Judge:
-    whole = judge_by(study, objective, log_loss, squared_error)
+    """The loss to descend, and the loss that picks the best point."""
+    whole, sign = judge_by(study, objective, log_loss, squared_error), -sense(objective, -1)
+    default = judge_by(study, None, log_loss, squared_error)
 
-    def judge(model: Model, X: Array, rows: Array, weight: Array) -> Array:
-        if objective or not isinstance(model, OneVsOne):
-            return whole(model, X, rows, weight)
+    def smooth(model: Model, X: Array, rows: Array, weight: Array) -> Array:
+        if not isinstance(model, OneVsOne):
+            return default(model, X, rows, weight)
         # Votes have no gradient; the pairs' own scores do.
         codes = jnp.asarray(encode(study.y, model.classes)[0])[rows]
         signs = model.plan(len(model.classes)).signs(codes)
         shares = (weight[:, None] * (signs != 0)).ravel()
         return log_loss(signs.ravel(), decision_function(model.members, X).ravel(), shares)
+
+    def judge(*fold: Any) -> tuple[Array, Array]:
+        loss = smooth(*fold) if objective in (None, log_loss) else sign * whole(*fold)
+        return smooth(*fold) if objective is accuracy else loss, loss
 
     return judge

@@ -2,18 +2,23 @@
 
 from typing import Any
 
+import numpy as np
+
 from jaxclf.core.arrays import Array, namespace
 from jaxclf.core.data import as_real
 from jaxclf.core.info import Info
 from jaxclf.core.labels import encode
 from jaxclf.core.members import Fit
-from jaxclf.core.model import Model, decision_function
+from jaxclf.core.model import Model, decision_function, predict_proba
 from jaxclf.core.pytree import pytree
 from jaxclf.core.threads import spread_over
-from jaxclf.selection.held_out import Judge, Study, fit_options
-from jaxclf.selection.metrics import Metric, accuracy, r_squared
+from jaxclf.selection.held_out import Judge, Study, fit_options, takes_labels
+from jaxclf.selection.metrics import Metric, accuracy, log_loss, r_squared
 
 __all__ = ["CrossValidation", "cross_validate", "judge_by"]
+
+_LEAST_PROBABILITY = 1e-30  # Smaller ones are near float32's underflow.
+_LOG_ZERO = float(np.log(np.finfo(float).eps))  # Where scikit-learn's log_loss clips.
 
 
 @pytree
@@ -44,8 +49,8 @@ def cross_validate(
 
     Args:
         fit: any fit that takes `sample_weight`, by which it is told the fold.
-        folds: a number of `stratified_folds`, a scikit-learn splitter, pairs of training and test
-            rows, or `Folds`.
+        folds: a number of `stratified_folds` (of blocks of rows for a regression), a scikit-learn
+            splitter, pairs of training and test rows, or `Folds`.
         metric: `metric(y, scores, weight)`; by default `accuracy`, or `r_squared` for targets.
         fold_key: a key to shuffle by before a number of folds is dealt.
         sample_weight: counts both in the fit and in the metric.
@@ -57,7 +62,7 @@ def cross_validate(
     >>> cross_validate(jc.svm.fit, X, y, folds=2, gamma=0.1).scores.tolist()
     [1.0, 1.0]
     """
-    study = Study.of(X, y, sample_weight, folds, fold_key)
+    study = Study.of(X, y, sample_weight, folds, fold_key, takes_labels(fit, y, options))
     judge = judge_by(study, metric, accuracy, r_squared)
     with spread_over(mesh):
         return CrossValidation(*study.run_all(fit, fit_options(fit, options), judge))
@@ -65,6 +70,9 @@ def cross_validate(
 
 def judge_by(study: Study, metric: Metric | None, of_labels: Metric, of_targets: Metric) -> Judge:
     """Apply `metric` to a fold, or if it is None, the one of the others that suits the model."""
+    if (metric or of_targets) is r_squared and study.y.dtype.kind in "iuf":
+        of_targets = _pooling_r_squared(study)
+        metric = metric and of_targets
 
     def judge(model: Model, X: Array, rows: Array, weight: Array) -> Array:
         scores = decision_function(model, X)
@@ -73,6 +81,42 @@ def judge_by(study: Study, metric: Metric | None, of_labels: Metric, of_targets:
         else:
             y, is_regression = encode(study.y, model.classes)[0], False
         measure = metric or (of_targets if is_regression else of_labels)
+        if measure is log_loss and model.classes is not None:
+            scores = _logits(model, X, scores)
         return measure(namespace(y, rows).asarray(y)[rows], scores, weight)
 
     return judge
+
+
+def _logits(model: Model, X: Array, scores: Array) -> Array:
+    """The logits of the model's probabilities; its `scores` if it has none."""
+    try:
+        p = predict_proba(model, X)
+    except TypeError:
+        return scores
+    xp = namespace(p, scores)
+    columns = xp.stack([0 * scores, scores], 1) if scores.ndim == 1 else scores
+    # A probability that underflows came from scores like logits; one of a tree is truly zero.
+    tail = xp.minimum(columns - columns.max(1, keepdims=True), _LOG_ZERO)
+    logs = xp.where(p > _LEAST_PROBABILITY, xp.log(xp.maximum(p, _LEAST_PROBABILITY)), tail)
+    return logs[:, 1] - logs[:, 0] if scores.ndim == 1 else logs
+
+
+def _pooling_r_squared(study: Study) -> Metric:
+    """A fold's R². If any fold has none, its part in the R² of all held-out rows together."""
+    xp, y = namespace(study.folds, study.weight, study.y), as_real("y", study.y)
+    y, tested = y.reshape(len(y), -1), (study.folds.test * study.weight > 0)[..., None]
+    flat = xp.where(tested, y, np.inf).min(1) == xp.where(tested, y, -np.inf).max(1)
+    share = (study.folds.test.sum(0) * study.weight)[:, None]
+    offset = y - xp.asarray(y)[share.argmax()]  # So that a constant's variance is exactly 0.
+    squares = (share * (offset - (share * offset).sum(0) / share.sum()) ** 2).sum(0)
+    pool = (flat & (squares > 0)).any()
+
+    def measure(y: Array, scores: Array, weight: Array) -> Array:
+        xp = namespace(y, scores, weight, squares, pool)
+        errors = (weight[:, None] * (y - scores).reshape(len(y), -1) ** 2).sum(0)
+        part = 1 - len(study.folds) * errors / (squares + (squares == 0))
+        pooled = xp.where(squares > 0, part, errors == 0).mean()
+        return xp.where(pool, pooled, r_squared(y, scores, weight))
+
+    return measure

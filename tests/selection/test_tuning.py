@@ -7,7 +7,7 @@ from sklearn.model_selection import cross_val_score
 
 import jaxclf as jc
 from jaxclf.kernels import RBF, Linear
-from jaxclf.selection import cross_validate, log_loss, tune
+from jaxclf.selection import cross_validate, log_loss, r_squared, tune
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -55,3 +55,17 @@ def test_one_vs_one_is_tuned_on_its_pairs(X3, y3):
 def test_bad_input_is_named(X3, y3, params, options, cause):
     with pytest.raises(ValueError, match=cause):
         tune(jc.svm.fit, X3, y3 % 2, params, **options)
+
+
+def test_a_score_is_tuned_upwards(X3):
+    X = np.random.default_rng(1).permutation(X3)
+    options = {"folds": 2, "steps": 5, "objective": r_squared, "refit": False}
+    result = tune(jc.linear.fit_least_squares, X, X.sum(1), {"ridge": 100.0}, **options)
+    assert result.best_params["ridge"] < 70 and result.best_loss < result.losses[0] < 0
+
+
+def test_a_large_c_is_tuned_with_the_digits_that_it_needs(X3, y3):
+    X, y, start = X3.astype(np.float32), y3 == 1, {"C": 1e6, "gamma": 1e-3}
+    result = tune(jc.svm.fit, X, y, start, folds=2, steps=2, refit=False)
+    expected = cross_validate(jc.svm.fit, X, y, folds=2, metric=log_loss, **start).mean
+    assert result.losses[0] == pytest.approx(expected, 2e-3) and result.best_loss < expected

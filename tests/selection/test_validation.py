@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 import scipy.sparse
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.metrics import r2_score
+from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict, cross_val_score
 from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
 
 import jaxclf as jc
 from jaxclf.selection import cross_validate, log_loss
@@ -77,3 +79,37 @@ def test_bad_input_is_named(X3, y3):
         cross_validate(one_vs_one, X3 * np.nan, y3)
     with pytest.raises(ValueError, match="Linear has no gamma"):
         cross_validate(one_vs_one, X3, y3, kernel=jc.kernels.Linear(), gamma=1.0)
+
+
+@pytest.mark.parametrize("whole_numbers", [False, True])
+def test_a_regression_has_the_folds_of_k_fold(X3, whole_numbers):
+    X, y = X3[:58], np.round(X3[:58].prod(1), 0 if whole_numbers else 5)
+    ours = cross_validate(jc.linear.fit_least_squares, X, y)
+    np.testing.assert_allclose(ours.scores, cross_val_score(LinearRegression(), X, y), 1e-4)
+
+
+def test_folds_of_one_row_are_pooled(X3):
+    X, y, folds = X3[::3], X3[::3].prod(1), LeaveOneOut()
+    expected = r2_score(y, cross_val_predict(LinearRegression(), X, y, cv=folds))
+    fit = jc.linear.fit_least_squares
+    assert cross_validate(fit, X, y, folds=folds).mean == pytest.approx(expected, 1e-4)
+    search = jc.selection.grid_search(fit, X, y, {"ridge": [1e4, 0.0]}, folds=20, refit=False)
+    assert search.best_params == {"ridge": 0} and search.best_score == pytest.approx(expected, 1e-4)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("depth", [1, None])
+def test_log_loss_is_that_of_the_probabilities(X3, y3, classes, depth):
+    X, y = X3[:, :1], y3 % classes
+    peer = DecisionTreeClassifier(max_depth=depth)
+    expected = -cross_val_score(peer, X, y, cv=2, scoring="neg_log_loss")
+    ours = cross_validate(jc.tree.fit, X, y, folds=2, metric=log_loss, max_depth=depth)
+    np.testing.assert_allclose(ours.scores, expected, 1e-5)
+
+
+@pytest.mark.parametrize(("negated", "best"), [(False, np.min), (True, np.max)])
+def test_a_grid_seeks_the_lowest_loss(X3, y3, negated, best):
+    metric = (lambda *fold: -log_loss(*fold)) if negated else log_loss
+    grid = {"C": [1e-4, 1.0]}
+    search = jc.selection.grid_search(jc.linear.fit_logistic, X3, y3, grid, metric=metric)
+    assert search.best_params == {"C": 1} and search.best_score == best(search.mean_scores)
