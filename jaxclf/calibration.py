@@ -1,6 +1,7 @@
 """Probabilities for any classifier, by Platt scaling of its held-out scores."""
 
 import functools
+import inspect
 from typing import Any
 
 import jax
@@ -22,13 +23,14 @@ from jaxclf.core.arrays import (
 )
 from jaxclf.core.data import Data, labelled
 from jaxclf.core.info import Info
+from jaxclf.core.invalid import marks_invalid
 from jaxclf.core.labels import Classes
 from jaxclf.core.members import Fit, Members, stack_rows
 from jaxclf.core.model import Model, decision_function, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
 from jaxclf.multiclass import OneVsOne, OneVsRest
 from jaxclf.selection.folds import Folds
-from jaxclf.selection.held_out import Study
+from jaxclf.selection.held_out import Study, innermost
 from jaxclf.solvers.platt import fit_sigmoids
 
 __all__ = ["Calibrated", "calibrate", "couple"]
@@ -128,6 +130,7 @@ def _columns(model: Model, scores: Array) -> Array:
     return scores - xp.where(scores == best, runner_up, best)
 
 
+@marks_invalid
 def _fit_calibrated(
     fit: Fit,
     folds: Any,
@@ -138,16 +141,18 @@ def _fit_calibrated(
     sample_weight: Any = None,
     **options: Any,
 ) -> tuple[Calibrated, Info]:
-    data = labelled(X, y, sample_weight, options.get("classes"))
     if isinstance(options.get("init"), Calibrated):
         options["init"] = options["init"].model
     model, info = fit(X, y, sample_weight=sample_weight, **options)
     if model.classes is None:
         raise ValueError("calibrate needs a classifier, but this fit's model has no classes.")
+    data = labelled(X, y, sample_weight, model.classes)
     if isinstance(folds, int) and not is_traced(data.weight):
         folds = min(folds, np.count_nonzero(data.weight))
     study = Study.of(data.X, y, data.weight, folds, fold_key)
-    study = study._replace(folds=_with_every_class(study.folds, data))
+    # How large nu may be depends on the classes' shares, which whole rows cannot quite keep.
+    exact_shares = "nu" in {*options, *inspect.signature(innermost(fit)[0]).parameters}
+    study = study._replace(folds=_with_every_class(study.folds, data, exact_shares))
     size = study.test_rows()[0].shape[1]
 
     def collect(model: Model, X: Array, rows: Array, weight: Array) -> Any:
@@ -166,11 +171,19 @@ def _fit_calibrated(
     return Calibrated(model, slope, offset, present, model.classes), info
 
 
-def _with_every_class(folds: Folds, data: Data) -> Folds:
-    """A class that a fold would not train on at all, such as one of a single row, stays in."""
+def _with_every_class(folds: Folds, data: Data, exact_shares: bool) -> Folds:
+    """A class that a fold would not train on at all, such as one of a single row, stays in.
+
+    With `exact_shares`, each fold is also reweighted to the classes' shares of all rows.
+    """
     members = data.y[:, None] == np.arange(len(data.classes or ()))
     lacking = (folds.train * data.weight) @ members == 0
-    return Folds(namespace(folds, data).maximum(folds.train, lacking @ members.T), folds.test)
+    train = namespace(folds, data).maximum(folds.train, lacking @ members.T)
+    if exact_shares:
+        mass, whole = (train * data.weight) @ members, data.class_weights()
+        wanted = mass.sum(1, keepdims=True) * whole / whole.sum()
+        train = train * ((wanted / (mass + (mass == 0))) @ members.T)
+    return Folds(train, folds.test)
 
 
 def _fit_columns(scores: Array, positive: Array, weight: Array, dtype: Any) -> list[Array]:

@@ -14,6 +14,7 @@ from jaxclf.solvers.implicit import differentiable
 __all__ = ["fit_sigmoids"]
 
 _MOST_STEPS = 200
+_WILD = 20  # Ten standard deviations of normal scores.
 
 
 @jax.jit
@@ -26,7 +27,7 @@ def _fit_sigmoid(scores: Array, positive: Array, weight: Array) -> tuple[Array, 
     plus, minus = (weight * positive).sum(), (weight * ~positive).sum()
     target = jnp.where(positive, (plus + 1) / (plus + 2), 1 / (minus + 2))
     share = weight / jnp.where(plus + minus > 0, plus + minus, 1)
-    scores = jnp.where(weight > 0, scores, 0)
+    scores = _tamed(jnp.where(weight > 0, scores, 0), share)
     centre = jax.lax.stop_gradient((share * scores).sum())
     spread = jax.lax.stop_gradient((share * abs(scores - centre)).sum())
     unit = jnp.where(spread > 8 * jnp.finfo(scores.dtype).eps * abs(centre), 1 / spread, 0)
@@ -36,6 +37,17 @@ def _fit_sigmoid(scores: Array, positive: Array, weight: Array) -> tuple[Array, 
     # Scores that mislead on held-out rows are noise, not a classifier to turn around.
     slope, offset = jnp.where(point[0] > 0, point, prior)
     return slope * unit, offset - slope * unit * centre
+
+
+def _tamed(scores: Array, share: Array) -> Array:
+    """Scores within a multiple of their geometric mean size.
+
+    The loss grows with a score even on the right side, so one wild row would flatten the sigmoid.
+    """
+    share = share * (scores != 0)
+    logs = share * jnp.log(jnp.where(scores != 0, abs(scores), 1))
+    limit = _WILD * jnp.exp(logs.sum() / jnp.where(share.any(), share.sum(), 1))
+    return jnp.clip(scores, -limit, limit)
 
 
 def _loss(point: Array, rows: tuple[Array, ...]) -> Array:
