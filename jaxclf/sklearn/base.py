@@ -5,24 +5,32 @@ self._run(jc.linear.fit_logistic, X, y, sample_weight=weight, C=self.C)
 return self
 """
 
+import re
 import warnings
 from typing import Any, ClassVar
 
 import jax
 import numpy as np
+from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 import jaxclf as jc
+from jaxclf.core.advice import caller_has
 from jaxclf.core.arrays import Array
+from jaxclf.core.data import unlabelled
 from jaxclf.core.labels import encode
 from jaxclf.core.members import Fit
+from jaxclf.sklearn.parameters import RULES, Rule, check
 
 __all__ = ["Classifier", "Estimator", "ProbabilityMixin", "Regressor", "ScoreMixin", "as_float64"]
+
+#: The fits' words, in an error, for what an estimator's user knows by other names.
+_OWN_WORDS = {"init": "the model to continue", "hidden": "hidden_layer_sizes"}
 
 
 def as_float64(array: Array) -> np.ndarray:
@@ -30,11 +38,19 @@ def as_float64(array: Array) -> np.ndarray:
     return np.array(array, np.float64)
 
 
+def _checked_weights(weight: Any, rows: int) -> np.ndarray | None:
+    if weight is None:
+        return None
+    weight = np.full(rows, weight) if np.isscalar(weight) else weight
+    weight = check_array(weight, ensure_2d=False, input_name="sample_weight")
+    return unlabelled(np.zeros((rows, 1), np.float32), weight).weight
+
+
 class Estimator(BaseEstimator):
     """Checks input as scikit-learn does, and keeps a fit's result in `model_` and `info_`."""
 
-    #: The ranges of the parameters. Take them from scikit-learn's class of the same name.
-    _parameter_constraints: ClassVar[dict[str, Any]] = {}
+    #: The ranges of the parameters, where they differ from `RULES`.
+    _rules: ClassVar[dict[str, Rule]] = {}
     #: For each parameter that is honoured only in part, the values that are.
     _supported: ClassVar[dict[str, tuple[Any, ...]]] = {}
     _takes_sparse: ClassVar[bool] = True
@@ -59,17 +75,15 @@ class Estimator(BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any, *, reset: bool = True, **checks: Any
     ) -> tuple[Array, Any, np.ndarray | None]:
         """Check the parameters and the data. `checks` go to scikit-learn's `check_X_y`."""
-        self._validate_params()
+        check(type(self).__name__, self.get_params(deep=False), {**RULES, **self._rules})
         for name, values in self._supported.items():
-            if getattr(self, name) not in values:
+            if not any(np.array_equal(getattr(self, name), value) for value in values):
                 raise self._refusal(name, f"use {' or '.join(map(repr, values))}")
         if y is None and not self.__sklearn_tags__().target_tags.required:
             X = self._validate(X, reset=reset)
         else:
             X, y = self._validate(X, y, reset=reset, **checks)
-        if sample_weight is not None:
-            sample_weight = _check_sample_weight(sample_weight, X, dtype=np.float64)
-        return X, y, sample_weight
+        return X, y, _checked_weights(sample_weight, X.shape[0])
 
     def _rows(self, X: Any) -> Array:
         """Check rows to predict on. Call it before reading `model_`."""
@@ -92,11 +106,17 @@ class Estimator(BaseEstimator):
 
     def _run(self, fit: Fit, *data: Any, **options: Any) -> None:
         """Set `model_` and `info_` from a fit, and warn in scikit-learn's own category."""
-        with warnings.catch_warnings(action="ignore", category=jc.ConvergenceWarning):
-            self.model_, self.info_ = fit(*data, **options)
-        if (worst := jc.Status(int(np.max(self.info_.status)))) != jc.Status.CONVERGED:
-            message = f"{type(self).__name__} did not converge: it {worst.message}."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        with caller_has(self.get_params(deep=False)):
+            try:
+                with warnings.catch_warnings(action="ignore", category=jc.ConvergenceWarning):
+                    self.model_, self.info_ = fit(*data, **options)
+            except ValueError as error:
+                if options.get("init") is not None:
+                    error.args = (re.sub(r"\w+", lambda w: _OWN_WORDS.get(w[0], w[0]), str(error)),)
+                raise
+            if (worst := jc.Status(int(np.max(self.info_.status)))) != jc.Status.CONVERGED:
+                message = f"{type(self).__name__} did not converge: it {worst.message}."
+                warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -110,9 +130,10 @@ class Classifier(ClassifierMixin, Estimator):
         *,
         reset: bool = True,
         classes: Any = None,
+        by_class: bool = True,
         **checks: Any,
     ) -> tuple[Array, Any, np.ndarray | None]:
-        """Also set `classes_`, and multiply the weights by the estimator's `class_weight`.
+        """Also set `classes_`; and if `by_class`, multiply the weights by `class_weight`.
 
         A `partial_fit` passes `classes`, and `reset=False` after its first call.
         """
@@ -131,8 +152,14 @@ class Classifier(ClassifierMixin, Estimator):
         # A class of zero weight is absent, and must not count in the balance of the others.
         present = np.isfinite(factors)
         self.class_weight_ = np.where(present, factors, 0) / present.mean()
+        return X, y, self._by_class(y, weight) if by_class else weight
+
+    def _by_class(self, y: Any, weight: Any) -> Any:
+        """The rows' weights times those of their classes."""
+        if self.class_weight is None:
+            return weight
         by_row = self.class_weight_[encode(y, self.classes_)[0]]
-        return X, y, by_row if weight is None else by_row * weight
+        return by_row if weight is None else by_row * weight
 
     def predict(self, X: Any) -> np.ndarray:
         """The label of each row."""
@@ -159,16 +186,16 @@ class ScoreMixin(Estimator):
 
 
 class ProbabilityMixin(Estimator):
-    """Adds `predict_proba` and `predict_log_proba`."""
+    """Adds `predict_proba` and `predict_log_proba`, to a model whose scores are logits."""
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(n, k) probabilities, a column for each of `classes_`."""
-        X = self._rows(X)
-        probabilities = as_float64(jc.predict_proba(self.model_, X))
-        # scikit-learn's metrics expect a sum of 1 to float64's precision.
-        return probabilities / probabilities.sum(1, keepdims=True)
+        return np.exp(self.predict_log_proba(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+        """The logarithm of `predict_proba`, finite even where that underflows."""
+        X = self._rows(X)
+        logits = as_float64(jc.decision_function(self.model_, X))
+        if logits.ndim == 1:
+            return -np.logaddexp(0, np.stack([logits, -logits], 1))
+        return log_softmax(logits, axis=1)

@@ -3,16 +3,17 @@
 from typing import Any, ClassVar
 
 import numpy as np
-import sklearn.linear_model
-import sklearn.svm
 
 import jaxclf as jc
 from jaxclf.core.members import Fit
 from jaxclf.sklearn.base import Classifier, ProbabilityMixin, ScoreMixin, as_float64
+from jaxclf.sklearn.parameters import NON_NEGATIVE, NONE, RULES, count, one_of
 
 __all__ = ["LinearSVC", "LogisticRegression"]
 
 _DEFAULT_TOL = 1e-4
+_UNSET = "deprecated"  # scikit-learn's default for a parameter that it is giving up.
+_SOLVERS = "auto lbfgs liblinear newton-cd newton-cd-gram newton-cg newton-cholesky sag saga"
 
 
 class _LinearClassifier(ScoreMixin, Classifier):
@@ -33,7 +34,11 @@ class LinearSVC(_LinearClassifier):
     steps. One deterministic solver reaches the optimum for any `dual` and `random_state`.
     """
 
-    _parameter_constraints = sklearn.svm.LinearSVC._parameter_constraints
+    _rules: ClassVar = {
+        "loss": one_of("hinge", "squared_hinge"),
+        "max_iter": count(0),
+        "penalty": one_of("l1", "l2"),
+    }
     _supported: ClassVar = {"intercept_scaling": (1,)}
 
     def __init__(
@@ -66,17 +71,19 @@ class LinearSVC(_LinearClassifier):
         self.max_iter = max_iter
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LinearSVC":
-        X, y, weight = self._training_data(X, y, sample_weight)
+        X, y, weight = self._training_data(X, y, sample_weight, by_class=False)
         is_joint = self.multi_class == "crammer_singer"
         if self.penalty == "l1" and (is_joint or self.loss == "hinge"):
             raise self._refusal("penalty", "it needs loss='squared_hinge' and multi_class='ovr'")
+        options = {"C": self.C, "loss": self.loss, "l1_ratio": float(self.penalty == "l1")}
         if is_joint:
-            self._fit(jc.svm.fit_crammer_singer, X, y, weight, C=self.C)
+            self._fit(jc.svm.fit_crammer_singer, X, y, self._by_class(y, weight), C=self.C)
+        elif len(self.classes_) <= 2:
+            self._fit(jc.svm.fit_linear, X, y, self._by_class(y, weight), **options)
         else:
-            fit = jc.svm.fit_linear
-            fit = jc.multiclass.one_vs_rest(fit) if len(self.classes_) > 2 else fit
-            l1_ratio = float(self.penalty == "l1")
-            self._fit(fit, X, y, weight, C=self.C, loss=self.loss, l1_ratio=l1_ratio)
+            if self.class_weight is not None:  # As in LIBLINEAR, "the rest" has no class weight.
+                options["positive_weight"] = self.class_weight_
+            self._fit(jc.multiclass.one_vs_rest(jc.svm.fit_linear), X, y, weight, **options)
         self.n_iter_ = int(np.max(self.info_.steps))
         return self
 
@@ -86,15 +93,24 @@ class LogisticRegression(ProbabilityMixin, _LinearClassifier):
 
     `tol` bounds the relative distance to the minimum, and `max_iter` the Newton steps. One
     deterministic solver reaches the optimum for any `solver`, `dual`, `random_state` and `n_jobs`.
+    `alpha` is 1 / `C`, and as in scikit-learn it counts only while `C` has its default.
     """
 
-    _parameter_constraints = sklearn.linear_model.LogisticRegression._parameter_constraints
-    _supported: ClassVar = {"intercept_scaling": (1,)}
+    _rules: ClassVar = {
+        "C": RULES["C"] | one_of(_UNSET),
+        "l1_ratio": RULES["l1_ratio"] | NONE,
+        "max_iter": count(0),
+        "penalty": one_of("l1", "l2", "elasticnet", _UNSET) | NONE,
+        "solver": one_of(*_SOLVERS.split()),
+        "tol": NON_NEGATIVE,
+    }
+    _supported: ClassVar = {"intercept_scaling": (1, _UNSET)}
 
     def __init__(
         self,
-        penalty: str | None = "deprecated",
+        penalty: str | None = _UNSET,
         *,
+        alpha: float = 1.0,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
@@ -110,6 +126,7 @@ class LogisticRegression(ProbabilityMixin, _LinearClassifier):
         n_jobs: int | None = None,
     ) -> None:
         self.penalty = penalty
+        self.alpha = alpha
         self.C = C
         self.l1_ratio = l1_ratio
         self.dual = dual
@@ -128,7 +145,8 @@ class LogisticRegression(ProbabilityMixin, _LinearClassifier):
         X, y, weight = self._training_data(X, y, sample_weight)
         # As in scikit-learn, the older `penalty` overrides `l1_ratio` and `C`.
         l1_ratio = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), self.l1_ratio or 0.0)
-        C = np.inf if self.penalty is None else self.C
+        C = self.C if self.C not in (1, _UNSET) else 1 / self.alpha if self.alpha else np.inf
+        C = np.inf if self.penalty is None else C
         init = getattr(self, "model_", None) if self.warm_start else None
         self._fit(jc.linear.fit_logistic, X, y, weight, C=C, l1_ratio=l1_ratio, init=init)
         self.n_iter_ = np.array([self.info_.steps], np.int32)

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import optax
-import sklearn.neural_network
 from sklearn.model_selection import train_test_split
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
@@ -17,6 +16,7 @@ from jaxclf.core.arrays import precision
 from jaxclf.core.sparse import dense
 from jaxclf.sklearn.base import Classifier, Estimator, ProbabilityMixin, Regressor, as_float64
 from jaxclf.sklearn.incremental import is_first_batch, one_epoch
+from jaxclf.sklearn.parameters import NON_NEGATIVE, one_of
 
 __all__ = ["MLPClassifier", "MLPRegressor"]
 
@@ -36,6 +36,7 @@ def _is_stochastic(estimator: Any) -> bool:
 
 
 class _MLP(Estimator):
+    _rules: ClassVar = {"solver": one_of("adam", "sgd", "lbfgs"), "tol": NON_NEGATIVE}
     _supported: ClassVar = {"learning_rate": ("constant", "invscaling"), "max_fun": (15000,)}
     #: jaxclf's loss over scikit-learn's.
     _loss_factor: ClassVar[int] = 1
@@ -132,8 +133,6 @@ def _targets(y: Any) -> np.ndarray:
 class MLPClassifier(ProbabilityMixin, Classifier, _MLP):
     """`jc.mlp.fit` as an estimator, for two classes, many, or a multilabel matrix."""
 
-    _parameter_constraints = sklearn.neural_network.MLPClassifier._parameter_constraints
-
     def __init__(
         self,
         hidden_layer_sizes: Any = (100,),
@@ -179,11 +178,11 @@ class MLPClassifier(ProbabilityMixin, Classifier, _MLP):
         *data, task = self._task(X, y, sample_weight, classes, is_first_batch(self, classes))
         return self._partial_fit(*data, **task)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """(n, k) probabilities, of the classes or of each label by itself."""
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """(n, k) log-probabilities, of the classes or of each label by itself."""
         if not hasattr(self, "model_") or self.model_.head != "multilabel":
-            return super().predict_proba(X)
-        return as_float64(jc.predict_proba(self.model_, self._rows(X)))
+            return super().predict_log_proba(X)
+        return -np.logaddexp(0, -as_float64(jc.decision_function(self.model_, self._rows(X))))
 
     def predict(self, X: Any) -> np.ndarray:
         """The label of each row, or a row of 0 and 1 for multilabel data."""
@@ -205,7 +204,6 @@ class MLPClassifier(ProbabilityMixin, Classifier, _MLP):
 class MLPRegressor(Regressor, _MLP):
     """`jc.mlp.fit` as an estimator, for one real target or several."""
 
-    _parameter_constraints = sklearn.neural_network.MLPRegressor._parameter_constraints
     _supported: ClassVar = _MLP._supported | {"loss": ("squared_error",)}
     _loss_factor = 2
 

@@ -2,12 +2,13 @@
 
 from typing import Any, ClassVar, Self
 
+import jax
 import numpy as np
-import sklearn.linear_model
 
 import jaxclf as jc
 from jaxclf.sklearn.base import Classifier, ScoreMixin, as_float64
 from jaxclf.sklearn.incremental import is_first_batch, one_epoch
+from jaxclf.sklearn.parameters import NON_NEGATIVE, NONE, count, one_of
 
 __all__ = ["Perceptron"]
 
@@ -15,7 +16,11 @@ __all__ = ["Perceptron"]
 class Perceptron(ScoreMixin, Classifier):
     """`jc.perceptron.fit` as an estimator. More than two classes use the multiclass rule."""
 
-    _parameter_constraints = sklearn.linear_model.Perceptron._parameter_constraints
+    _rules: ClassVar = {
+        "n_iter_no_change": count(1),
+        "penalty": one_of("l1", "l2", "elasticnet") | NONE,
+        "tol": NON_NEGATIVE | NONE,
+    }
     _supported: ClassVar = {"early_stopping": (False,), "n_jobs": (None, 1, -1)}
 
     def __init__(
@@ -82,6 +87,8 @@ class Perceptron(ScoreMixin, Classifier):
             patience=None if self.tol is None else self.n_iter_no_change,
             progress=bool(self.verbose), **penalty,
         )  # fmt: skip
+        # In float32, a row's score would round differently alone and in a batch.
+        self.model_ = jax.tree.map(as_float64, self.model_)
         self.coef_ = np.atleast_2d(as_float64(self.model_.w).T)
         self.intercept_ = np.atleast_1d(as_float64(self.model_.b))
         self.n_iter_, self.t_ = int(self.info_.steps), float(self.info_.history["time"]) + 1

@@ -1,9 +1,9 @@
 """The kernel SVMs."""
 
+import functools
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import sklearn.svm
 from sklearn.base import OutlierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
@@ -25,6 +25,7 @@ from jaxclf.sklearn.base import (
     ScoreMixin,
     as_float64,
 )
+from jaxclf.sklearn.parameters import Rule, count
 from jaxclf.svm.model import KernelModel
 
 __all__ = ["SVC", "SVR", "NuSVC", "OneClassSVM"]
@@ -34,6 +35,8 @@ _CACHE_MB = 1024
 
 class _KernelSVM(Estimator):
     """Kernels, solver options and LIBSVM's fitted attributes."""
+
+    _rules: ClassVar = {"max_iter": count(1) | Rule(lambda value: np.array_equal(value, -1), "-1")}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -45,8 +48,9 @@ class _KernelSVM(Estimator):
         if callable(self.kernel):
             self._fitted_rows = X = X.copy() if hasattr(X, "copy") else X
             X = dense(self.kernel(X, X))
-        X, y, weight = self._training_data(X, y, sample_weight)
-        options = {"kernel": self._kernel(X, sample_weight), "tol": self.tol}
+        checks = {"by_class": False} if isinstance(self, Classifier) else {}
+        X, y, weight = self._training_data(X, y, sample_weight, **checks)
+        options = {"kernel": self._kernel(X, weight), "tol": self.tol}
         options |= {"cache_mb": self.cache_size, "progress": bool(self.verbose)}
         if self.max_iter != -1:
             options["max_steps"] = self.max_iter
@@ -59,17 +63,12 @@ class _KernelSVM(Estimator):
         """The fit, and the parameters that are its own."""
         raise NotImplementedError
 
-    def _kernel(self, X: Array, sample_weight: Any) -> jc.kernels.Kernel:
+    def _kernel(self, X: Array, weight: Any) -> jc.kernels.Kernel:
         if callable(self.kernel) or self.kernel == "precomputed":
             return jc.kernels.Precomputed()
         if self.kernel == "linear":
             return jc.kernels.Linear()
         if self.gamma == "scale":
-            weight = (
-                None
-                if sample_weight is None
-                else np.broadcast_to(np.asarray(sample_weight), X.shape[0])
-            )
             self._gamma = jc.kernels.scale_gamma(unlabelled(X, weight))
         else:
             self._gamma = 1 / X.shape[1] if self.gamma == "auto" else float(self.gamma)
@@ -118,10 +117,15 @@ class _KernelSVM(Estimator):
         return type(self.dual_coef_)(w) if is_sparse(self.dual_coef_) else w
 
 
-class _KernelClassifier(ScoreMixin, Classifier, _KernelSVM):
+class _KernelClassifier(Classifier, _KernelSVM):
     def _wrapped(self, fit: Fit) -> Fit:
         fit = fit if len(self.classes_) == 2 else jc.multiclass.one_vs_one(fit)
+        # Inside the calibration, whose sigmoids must see the classes' true shares.
+        fit = fit if self.class_weight is None else functools.partial(self._fit_by_class, fit)
         return calibrate(fit, fold_key=self._key()) if self._has_probabilities() else fit
+
+    def _fit_by_class(self, fit: Fit, X: Any, y: Any, *, sample_weight: Any, **options: Any) -> Any:
+        return fit(X, y, sample_weight=self._by_class(y, sample_weight), **options)
 
     def _has_probabilities(self) -> bool:
         return self.probability not in (False, "deprecated")  # scikit-learn 1.9's word for False.
@@ -129,33 +133,40 @@ class _KernelClassifier(ScoreMixin, Classifier, _KernelSVM):
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         """(n, k) probabilities, by `jc.calibrate`."""
+        return np.exp(self.predict_log_proba(X))
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
         if not isinstance(getattr(self, "model_", None), Calibrated):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
-        return ProbabilityMixin.predict_proba(self, X)
+        return ProbabilityMixin.predict_log_proba(self, X)
 
-    predict_log_proba = available_if(_has_probabilities)(ProbabilityMixin.predict_log_proba)
+    @property
+    def _decider(self) -> jc.Model:
+        """The probabilities undo any class weights, which the labels must still follow."""
+        weighted = isinstance(self.model_, Calibrated) and self.class_weight is not None
+        return self.model_.model if weighted else self.model_
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A score for each class; or with `decision_function_shape="ovo"`, for each pair."""
         check_is_fitted(self)
         if self.decision_function_shape == "ovo" and len(self.classes_) > 2:
             return -as_float64(jc.decision_function(self._expansion, self._rows(X)))
-        return super().decision_function(X)
+        return as_float64(jc.decision_function(self._decider, self._rows(X)))
 
     def predict(self, X: Any) -> np.ndarray:
         """The label of each row. With `break_ties=False`, tied votes go to the first class."""
         check_is_fitted(self)
-        if self.break_ties or not isinstance(self.model_, jc.multiclass.OneVsOne):
-            return super().predict(X)
-        return self.classes_[super().decision_function(X).round().argmax(1)]
+        if self.break_ties or not isinstance(self._decider, jc.multiclass.OneVsOne):
+            return jc.predict(self._decider, self._rows(X))
+        return self.classes_[np.round(jc.decision_function(self._decider, self._rows(X))).argmax(1)]
 
 
 class SVC(_KernelClassifier):
     """C-support vector classification, as `sklearn.svm.SVC`, on `jc.svm.fit`."""
-
-    _parameter_constraints: ClassVar = sklearn.svm.SVC._parameter_constraints
 
     def __init__(
         self,
@@ -185,8 +196,6 @@ class SVC(_KernelClassifier):
 class NuSVC(_KernelClassifier):
     """ν-support vector classification, as `sklearn.svm.NuSVC`, on `jc.svm.fit_nu`."""
 
-    _parameter_constraints: ClassVar = sklearn.svm.NuSVC._parameter_constraints
-
     def __init__(
         self,
         *,
@@ -215,8 +224,6 @@ class NuSVC(_KernelClassifier):
 class SVR(Regressor, _KernelSVM):
     """ε-support vector regression, as `sklearn.svm.SVR`, on `jc.svm.fit_regression`."""
 
-    _parameter_constraints: ClassVar = sklearn.svm.SVR._parameter_constraints
-
     def __init__(
         self,
         *,
@@ -240,8 +247,6 @@ class SVR(Regressor, _KernelSVM):
 
 class OneClassSVM(OutlierMixin, ScoreMixin, _KernelSVM):
     """Outlier detection, as `sklearn.svm.OneClassSVM`, on `jc.svm.fit_one_class`."""
-
-    _parameter_constraints: ClassVar = sklearn.svm.OneClassSVM._parameter_constraints
 
     def __init__(
         self,

@@ -7,22 +7,25 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse
-import sklearn.tree
 from sklearn.utils.validation import check_is_fitted
 
 import jaxclf as jc
-from jaxclf.sklearn.base import Classifier, ProbabilityMixin, as_float64
+from jaxclf.sklearn.base import Classifier, as_float64
 
 __all__ = ["DecisionTreeClassifier"]
 
 _NO_CHILD, _NO_SPLIT = -1, -2
 
 
-class DecisionTreeClassifier(ProbabilityMixin, Classifier):
+class DecisionTreeClassifier(Classifier):
     """`jc.tree.fit` as an estimator. Ties follow a fixed rule, so nothing is random."""
 
-    _parameter_constraints = sklearn.tree.DecisionTreeClassifier._parameter_constraints
-    _supported: ClassVar = {"splitter": ("best",), "max_features": (None,)}
+    _supported: ClassVar = {
+        "splitter": ("best",),
+        "max_features": (None,),
+        "monotonic_cst": (None,),
+        "categorical_features": (None,),
+    }
 
     def __init__(
         self,
@@ -40,13 +43,12 @@ class DecisionTreeClassifier(ProbabilityMixin, Classifier):
         class_weight: Any = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: Any = None,
+        categorical_features: Any = None,
     ) -> None:
         self._keep(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the tree, and cut it back if `max_leaf_nodes` or `ccp_alpha` ask for that."""
-        if self.monotonic_cst is not None:
-            raise self._refusal("monotonic_cst", "use None")
         X, y, weight = self._training_data(X, y, sample_weight)
 
         def rows(limit: float) -> float:
@@ -67,6 +69,18 @@ class DecisionTreeClassifier(ProbabilityMixin, Classifier):
         self.n_classes_, self.n_outputs_, self.max_features_ = len(self.classes_), 1, X.shape[1]
         self._total_weight = len(y) if weight is None else weight.sum()
         return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(n, k) the classes' shares of each row's leaf."""
+        X = self._rows(X)
+        shares = as_float64(jc.predict_proba(self.model_, X))
+        # scikit-learn's metrics expect a sum of 1 to float64's precision.
+        return shares / shares.sum(1, keepdims=True)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`: -inf for a class that the leaf lacks."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
 
     def apply(self, X: Any) -> np.ndarray:
         """The number of each row's leaf."""

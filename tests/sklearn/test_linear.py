@@ -34,3 +34,25 @@ def test_linear_svc_equals_liblinear_without_an_intercept(X3, y3, options):
 def test_refusals_name_the_parameter(X3, y3, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         LinearSVC(**options).fit(X3, y3)
+
+
+def test_balanced_members_weight_their_own_class_only_as_in_liblinear(X3):
+    y = np.repeat([0, 1, 2], [45, 10, 5])
+    options = {"class_weight": "balanced", "fit_intercept": False}
+    ours, theirs = LinearSVC(**options), svm.LinearSVC(tol=1e-8, **options)
+    np.testing.assert_allclose(ours.fit(X3, y).coef_, theirs.fit(X3, y).coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize(("alpha", "C"), [(0.1, 10), (0, np.inf)])
+def test_alpha_is_the_inverse_of_c(X3, y3, alpha, C):
+    found, expected = LogisticRegression(alpha=alpha), LogisticRegression(C=C)
+    np.testing.assert_array_equal(found.fit(X3, y3 == 1).coef_, expected.fit(X3, y3 == 1).coef_)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_log_probabilities_do_not_underflow(X3, y3, classes):
+    fitted = LogisticRegression().fit(X3, np.minimum(y3, classes - 1))
+    scores = fitted.decision_function(far := 1e3 * X3[-3:])
+    lowest = -scores if classes == 2 else scores[:, 0] - scores[:, 2]
+    assert lowest.max() < -2000
+    np.testing.assert_allclose(fitted.predict_log_proba(far)[:, 0], lowest)

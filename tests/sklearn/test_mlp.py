@@ -68,3 +68,22 @@ def test_other_solvers_learn(X3, y3, options):
 def test_unsupported_settings_are_refused_by_name(X3, y3, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         MLPRegressor(**options).fit(X3, y3)
+
+
+def test_single_rows_teach_as_much_as_in_scikit_learn():
+    X = np.random.default_rng(0).normal(size=(1500, 2))
+    y, scores = X.prod(1), []
+    for kind in MLPRegressor, sklearn.neural_network.MLPRegressor:
+        network = kind(random_state=0)
+        for row in range(1000):
+            network.partial_fit(X[[row]], y[[row]])
+        scores.append(network.score(X[1000:], y[1000:]))
+    assert scores[0] > scores[1] - 0.05 > 0.5
+
+
+@pytest.mark.parametrize("batch_size", ["auto", 1])
+def test_heavy_tailed_targets_give_a_model(batch_size):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 5))
+    y = np.exp(5 + X[:, 0] + 1.5 * rng.normal(size=3000))
+    assert MLPRegressor(batch_size=batch_size, max_iter=5, random_state=0).fit(X, y).score(X, y) > 0

@@ -4,6 +4,7 @@ import pytest
 import scipy.sparse
 import sklearn.svm
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
@@ -149,3 +150,25 @@ def test_many_classes_are_laid_out_as_libsvm_does(X3):
     np.testing.assert_array_equal(ours.support_, theirs.support_)
     np.testing.assert_allclose(ours.dual_coef_, theirs.dual_coef_, atol=2e-3)
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=2e-3)
+
+
+@pytest.mark.parametrize("shares", [[0.9], [0.8, 0.15]])
+def test_class_weights_shape_the_labels_and_not_the_probabilities(shares):
+    X, y = make_classification(
+        1000, n_informative=4, n_classes=len(shares) + 1, weights=shares, random_state=0
+    )
+    plain, calibrated = (
+        SVC(class_weight="balanced", probability=asked, random_state=0).fit(X[:500], y[:500])
+        for asked in (False, True)
+    )
+    np.testing.assert_array_equal(calibrated.predict(X), plain.predict(X))
+    mean = calibrated.predict_proba(X[500:]).mean(0)
+    np.testing.assert_allclose(mean, np.bincount(y) / 1000, atol=0.03)
+
+
+def test_a_nu_that_suits_all_rows_suits_the_folds_of_the_calibration(X3):
+    X, y = X3[:56], np.arange(56) >= 43
+    fitted = NuSVC(nu=0.46, probability=True, random_state=0).fit(X, y)
+    scores = sklearn.svm.NuSVC(nu=0.46).fit(X, y).decision_function(X)
+    logs = fitted.predict_log_proba(X)
+    assert np.corrcoef(logs[:, 1] - logs[:, 0], scores)[0, 1] > 0.9999
