@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.data import positive
 from jaxclf.core.pytree import pytree
+from jaxclf.kernels.rounding import Rounding
 
 
 class Kernel:
@@ -15,6 +16,12 @@ class Kernel:
 
     # NumPy must leave `c * kernel` to `__rmul__`.
     __array_ufunc__ = None
+
+    def __init_subclass__(cls) -> None:
+        # What a parent knows of its own formula says nothing of a new one.
+        if "matrix" in vars(cls):
+            for name in {"prepared", "rounding", "bounded"} - vars(cls).keys():
+                setattr(cls, name, vars(Kernel)[name])
 
     def pair(self, x: Array, z: Array) -> Array:
         """K(x, z) for two (d,) points."""
@@ -33,9 +40,15 @@ class Kernel:
         """Whether K depends on x - z alone, so that the data may be centred."""
         return False
 
-    def rounding(self, X: Array) -> Array:
-        """(n,) r such that K(xᵢ, xⱼ) is computed with a relative error of about (rᵢ + rⱼ)·ε."""
-        return jnp.full(len(X), 2)
+    @property
+    def bounded(self) -> bool:
+        """Whether `rounding` gives true bounds. If not, a certificate recomputes every row."""
+        return False
+
+    def rounding(self, X: Array) -> Rounding:
+        """How exactly `matrix` is computed on these rows, in their type."""
+        diagonal = jax.vmap(lambda point: self.matrix(point, point)[0, 0])(X[:, None])
+        return Rounding.of(jnp.sqrt(abs(diagonal)), 2)
 
     def check(self, width: int) -> Any:
         """`require` parameters that are valid for rows of `width` features."""
@@ -59,11 +72,12 @@ class _Combination(Kernel):
     def stationary(self) -> bool:
         return self.left.stationary and self.right.stationary
 
-    def rounding(self, X: Array) -> Array:
-        return jnp.maximum(self.left.rounding(X), self.right.rounding(X))
-
     def check(self, width: int) -> Any:
         return self.left.check(width) & self.right.check(width)
+
+
+def _both_bounded(kernel: _Combination) -> bool:
+    return kernel.left.bounded and kernel.right.bounded
 
 
 @pytree
@@ -73,6 +87,12 @@ class Sum(_Combination):
     def matrix(self, X: Array, Z: Array) -> Array:
         return self.left.matrix(X, Z) + self.right.matrix(X, Z)
 
+    bounded = property(_both_bounded)
+
+    def rounding(self, X: Array) -> Rounding:
+        a, b = self.left.rounding(X), self.right.rounding(X)
+        return Rounding(jnp.hypot(a.size, b.size), *map(jnp.maximum, a[1:], b[1:]))
+
 
 @pytree
 class Product(_Combination):
@@ -80,6 +100,12 @@ class Product(_Combination):
 
     def matrix(self, X: Array, Z: Array) -> Array:
         return self.left.matrix(X, Z) * self.right.matrix(X, Z)
+
+    bounded = property(_both_bounded)
+
+    def rounding(self, X: Array) -> Rounding:
+        a, b = self.left.rounding(X), self.right.rounding(X)
+        return Rounding(a.size * b.size, a.relative + b.relative, jnp.maximum(a.hidden, b.hidden))
 
 
 @pytree
@@ -97,8 +123,13 @@ class Scaled(Kernel):
     def stationary(self) -> bool:
         return self.kernel.stationary
 
-    def rounding(self, X: Array) -> Array:
-        return self.kernel.rounding(X)
+    @property
+    def bounded(self) -> bool:
+        return self.kernel.bounded
+
+    def rounding(self, X: Array) -> Rounding:
+        inner = self.kernel.rounding(X)
+        return inner._replace(size=inner.size * jnp.sqrt(jnp.asarray(self.scale, X.dtype)))
 
     def check(self, width: int) -> Any:
         return positive("A kernel's scale", self.scale, zero=True) & self.kernel.check(width)

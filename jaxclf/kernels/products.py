@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, even_share, is_staged, map_tiles, matmul, precision
-from jaxclf.core.data import features
+from jaxclf.core.data import features, unlabelled
 from jaxclf.core.sparse import dense
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.standard import Precomputed
@@ -38,7 +38,7 @@ def gram(kernel: Kernel, X: Any, Z: Any = None) -> Array:
 
 @jax.jit
 def _gram(kernel: Kernel, X: Array, Z: Array) -> Array:
-    origin = jax.lax.stop_gradient(Z.mean(0)) if kernel.stationary else 0
+    origin = unlabelled(Z).centre() if kernel.stationary and len(Z) else 0
     X, Z = X - origin, Z - origin
     rows = min(len(X), max(_TILE_ENTRIES // max(len(Z), 1), 1))
     return map_tiles(lambda _, tile: kernel.matrix(tile, Z), X, rows) if rows else X @ Z.T

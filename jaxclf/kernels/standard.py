@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -11,16 +12,24 @@ from jaxclf.core.arrays import Array, matmul
 from jaxclf.core.data import as_real, require
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
+from jaxclf.kernels.rounding import Rounding
 
 _NARROW = 128
+_FAR = 2.0**8  # The γ‖x‖² past which float64 takes differences, and no longer expands the square.
+_CANCELLED = 0.1  # How much of an inner product's bound its terms reach, whatever their sum.
 
 
 @pytree
 class Linear(Kernel):
     """K(x, z) = x·z."""
 
+    bounded = True
+
     def matrix(self, X: Array, Z: Array) -> Array:
         return _inner(X, Z, 1.0)
+
+    def rounding(self, X: Array) -> Rounding:
+        return Rounding.of(jnp.sqrt(_squared_norms(X, 1.0)), 1.5, _CANCELLED)
 
 
 class _WithGamma(Kernel):
@@ -51,6 +60,7 @@ class Polynomial(_WithGamma):
     degree: int = static()
     gamma: Array = 1.0
     coef0: Array = 1.0
+    bounded = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,8 +71,9 @@ class Polynomial(_WithGamma):
     def matrix(self, X: Array, Z: Array) -> Array:
         return (_inner(X, Z, self.gamma) + jnp.asarray(self.coef0, X.dtype)) ** self.degree
 
-    def rounding(self, X: Array) -> Array:
-        return jnp.full(len(X), self.degree + 1)
+    def rounding(self, X: Array) -> Rounding:
+        base = _squared_norms(X, self.gamma) + abs(jnp.asarray(self.coef0, X.dtype))
+        return Rounding.of(jnp.sqrt(base) ** self.degree, self.degree + 1, _CANCELLED / 2)
 
 
 @pytree
@@ -71,34 +82,64 @@ class Sigmoid(_WithGamma):
 
     gamma: Array
     coef0: Array = 0.0
+    bounded = True
 
     def matrix(self, X: Array, Z: Array) -> Array:
         return jnp.tanh(_inner(X, Z, self.gamma) + jnp.asarray(self.coef0, X.dtype))
 
+    def rounding(self, X: Array) -> Rounding:
+        # Long rows saturate the tangent, which then hides the error of their product.
+        relative = 2 + jnp.minimum(_squared_norms(X, self.gamma), 1e4) / 2
+        return Rounding.of(jnp.ones_like(relative), relative, _CANCELLED)
+
 
 @pytree
 class RBF(_WithGamma):
-    """K(x, z) = exp(-γ‖x - z‖²)."""
+    """K(x, z) = exp(-γ‖x - z‖²).
+
+    The square is expanded into a matrix product, which loses the distance between two rows that
+    are both far from zero. Float32 reports that in `rounding`; float64 takes their differences.
+    """
 
     gamma: Array
-    stationary = True
+    stationary = bounded = True
 
     def matrix(self, X: Array, Z: Array) -> Array:
         left, right = _squared_norms(X, self.gamma), _squared_norms(Z, self.gamma)
-        return jnp.exp(_inner(X, Z, 2 * self.gamma) - left[:, None] - right)
+
+        def expanded() -> Array:
+            return _inner(X, Z, 2 * self.gamma) - left[:, None] - right
+
+        def by_differences() -> Array:
+            gamma = jnp.broadcast_to(jnp.asarray(self.gamma, X.dtype), X.shape[1:])
+
+            def add(total: Array, column: tuple[Array, ...]) -> tuple[Array, None]:
+                return total - column[0] * (column[1][:, None] - column[2]) ** 2, None
+
+            zeros, add = jnp.zeros((len(X), len(Z)), X.dtype), jax.checkpoint(add)
+            return jax.lax.scan(add, zeros, (gamma, X.T, Z.T))[0]
+
+        if X.dtype != np.float64:
+            return jnp.exp(expanded())
+        return jnp.exp(
+            jax.lax.cond((left > _FAR).any() & (right > _FAR).any(), by_differences, expanded)
+        )
 
     def prepared(self, X: Array, Z: Array) -> tuple[Kernel, Array, Array]:
         """Two more columns carry the norms through the product, which pays if it is narrow."""
-        overridden = type(self).matrix is not RBF.matrix
-        if overridden or X.shape[1] > _NARROW or min(len(X), len(Z)) < 8 * _NARROW:
+        if X.dtype == np.float64 or X.shape[1] > _NARROW or min(len(X), len(Z)) < 8 * _NARROW:
             return self, X, Z
         left, right = -_squared_norms(X, self.gamma), -_squared_norms(Z, self.gamma)
         scaled = 2 * jnp.asarray(self.gamma, Z.dtype) * Z
         X = jnp.column_stack([X, left, jnp.ones_like(left)])
         return _Exponential(), X, jnp.column_stack([scaled, jnp.ones_like(right), right])
 
-    def rounding(self, X: Array) -> Array:
-        return 0.5 + 2 * _squared_norms(X, self.gamma)
+    def rounding(self, X: Array) -> Rounding:
+        norms = _squared_norms(X, self.gamma)
+        relative = 0.5 + 2 * (jnp.minimum(norms, _FAR) if X.dtype == np.float64 else norms)
+        # An exponent that is off by more than 1 can hide any value behind a computed 0.
+        hidden = jnp.minimum(jnp.finfo(X.dtype).eps * relative / 4, 1) ** 2
+        return Rounding(jnp.ones_like(norms), relative, hidden)
 
 
 class _Exponential(Kernel):
@@ -111,15 +152,17 @@ class Laplacian(_WithGamma):
     """K(x, z) = exp(-γ‖x - z‖₁), as in scikit-learn."""
 
     gamma: Array
-    stationary = True
+    stationary = bounded = True
 
     def pair(self, x: Array, z: Array) -> Array:
         # As sign(d)·d, |d| has the symmetric derivative 0 at 0; `jnp.abs` gives 1 there.
         distances = jnp.sign(x - z) * (x - z)
         return jnp.exp(-(jnp.asarray(self.gamma, x.dtype) * distances).sum())
 
-    def rounding(self, X: Array) -> Array:
-        return 1 + (self.gamma * jnp.abs(X)).max(1)
+    def rounding(self, X: Array) -> Rounding:
+        # The differences are exact; only the cast of the rows to float32 is not.
+        cast = (jnp.asarray(self.gamma, X.dtype) * abs(X)).max(1) * (X.dtype != np.float64)
+        return Rounding.of(jnp.ones_like(cast), 2 + cast)
 
 
 @pytree
@@ -130,6 +173,9 @@ class Precomputed(Kernel):
         """The columns of `X` that the (m, 1) positions `Z` name."""
         return X[:, Z[:, 0].astype(jnp.int32)]
 
+    def rounding(self, X: Array) -> Rounding:
+        return Rounding.of(jnp.ones(len(X), X.dtype), 0.5)
+
 
 @pytree
 class Lookup(Kernel):
@@ -139,6 +185,9 @@ class Lookup(Kernel):
 
     def matrix(self, X: Array, Z: Array) -> Array:
         return self.values[X.astype(jnp.int32), Z.T.astype(jnp.int32)]
+
+    def rounding(self, X: Array) -> Rounding:
+        return Rounding.of(super().rounding(X).size, 0.5)
 
 
 @pytree

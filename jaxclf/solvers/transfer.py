@@ -12,12 +12,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxclf.core.arrays import Array
+from jaxclf.core.arrays import Array, namespace
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree
 from jaxclf.solvers.newton.objective import Objective, Problem
 
-__all__ = ["State", "ceiling", "init", "step"]
+__all__ = ["State", "ceiling", "init", "step", "violations"]
 
 # Small problems get this many steps to go beyond `tol`.
 _POLISH_STEPS = 40
@@ -52,9 +52,14 @@ class State:
 
 def ceiling(objective: Objective) -> Array:
     """(k, n) upper bounds of the coefficients: C times the weight in a row's own class, else 0."""
-    return jnp.where(
-        objective.loss.target * objective.weight > 0, objective.loss.C * objective.weight, 0
-    )
+    weight, loss = objective.weight, objective.loss
+    return namespace(objective).where(loss.target * weight > 0, loss.C, 0) * weight
+
+
+def violations(coefficients: Array, bound: Array, slack: Array) -> Array:
+    """(n,) by how much each row's largest slack beats the least whose coefficient can still rise."""
+    xp = namespace(coefficients, bound, slack)
+    return xp.maximum(slack.max(0) - xp.where(coefficients < bound, slack, xp.inf).min(0), 0)
 
 
 def init(problem: Problem) -> State:
@@ -100,8 +105,7 @@ def step(problem: Problem, state: State) -> State:
         """Each entry's slack, each row's violation, and how far the bias is from resting."""
         drift = state.stiffness * iterate.coefficients.sum(1, keepdims=True)
         slack = iterate.image + (iterate.level + drift) - target
-        lowest = jnp.where(iterate.coefficients < bound, slack, jnp.inf).min(0)
-        return slack, jnp.maximum(slack.max(0) - lowest, 0), drift
+        return slack, violations(iterate.coefficients, bound, slack), drift
 
     def move(carry: tuple[_Iterate, Array, Array]) -> tuple[_Iterate, Array, Array]:
         iterate, _, moves = carry

@@ -13,6 +13,7 @@ from jaxclf.core.arrays import Array, matmul
 from jaxclf.solvers.implicit import conjugate_gradients, differentiable
 from jaxclf.solvers.newton.designs import span
 from jaxclf.solvers.newton.objective import Objective
+from jaxclf.solvers.qp.derivative import nan_unless_solved
 from jaxclf.solvers.transfer import State, ceiling
 
 __all__ = ["attach_derivatives"]
@@ -87,6 +88,9 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
         return balanced(design.image(balanced(shift))) + jitter * shift
 
     shift = _tangent(free, matmul(inverse, right_side[1]))
-    rest = balanced(right_side[0] - design.image(shift))
+    whole = right_side[0] - design.image(shift)
+    rest = balanced(whole)
     shift += balanced(conjugate_gradients(None, None, product, rest))
-    return shift, best_bias(right_side[0] - design.image(shift))
+    left = right_side[0] - design.image(shift)
+    factor = nan_unless_solved(balanced(left), rest, free * whole)
+    return factor * shift, factor * best_bias(left)

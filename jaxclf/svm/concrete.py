@@ -7,86 +7,105 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import as_leaf, bucket, gather_rows, precision, round_up, working_dtype
+from jaxclf.core.arrays import as_leaf, bucket, gather_rows, round_up, working_dtype
+from jaxclf.core.certify import may_be_rounding, with_enough_digits
 from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve, to_device
 from jaxclf.core.members import stack_rows
 from jaxclf.core.threads import in_parallel, worker_count
+from jaxclf.kernels.rescoring import rescore
 from jaxclf.solvers.qp import queue as qp_queue
 from jaxclf.solvers.qp import solver as qp
+from jaxclf.solvers.qp.certificate import certify
+from jaxclf.solvers.qp.state import Outcome
 from jaxclf.svm.duplicates import Duplicates, Opposites
 from jaxclf.svm.job import Job, cast
 from jaxclf.svm.model import KernelModel
 from jaxclf.svm.packing import pack
 
-_HELPED_BY_FLOAT64 = (Status.STALLED, Status.IMPRECISE, Status.OVERFLOW, Status.NOT_SEPARABLE)
 _VARIABLES_PER_QUEUE = 2**15
 _FEW_VARIABLES = 2**10  # Solving these takes less time than starting threads does.
+# SMO crawls if it needs more steps than these, in all or for each row. Float64 can pivot instead.
+_CRAWL, _CRAWL_PER_ROW = 500_000, 100
+
+
+class _Rows(NamedTuple):
+    """The training rows, as the solver takes them.
+
+    Attributes:
+        y, weight: (n,) the caller's own; `duplicates.weight` is that of the merged rows.
+        twins: (n,) the same number for equal points, or None if there are hardly any.
+    """
+
+    points: np.ndarray
+    origin: np.ndarray | None
+    y: np.ndarray
+    weight: np.ndarray
+    duplicates: Duplicates
+    twins: np.ndarray | None
 
 
 class _Solution(NamedTuple):
-    """One member's non-zero β, at `rows`, each at `fullness` of its bound."""
+    """One member: the model's `coef` at the rows `support`, and the dual's `start` for a sequel."""
 
-    rows: np.ndarray
-    beta: np.ndarray
-    fullness: np.ndarray
-    scale: float
+    support: np.ndarray
+    coef: np.ndarray
     bias: float
+    start: tuple[np.ndarray, np.ndarray]
     info: Info
 
 
 def fit(job: Job, progress: bool) -> tuple[KernelModel, Info]:
-    data, points, origin = job.data, job.points(), job.origin()
+    data, points = job.data, job.points()
     y = np.zeros(points.shape[0]) if data.y is None else data.y
     duplicates = Duplicates.among(points, y, data.weight)
-    merged = job._replace(data=replace(data, y=y, weight=duplicates.weight))
-    rows = [each[duplicates.weight[each] > 0] for each in job.rows()]
-    starts = None
-    if warm := job.warm_start(len(rows)):
-        starts = {m: (duplicates.leader[warm[0]], beta) for m, beta in enumerate(warm[1].T)}
-
-    dtype = working_dtype(data.X)
     twins = Duplicates.of_points(points).leader if duplicates.are_common() else None
-    shared = merged, points, twins, origin, progress
-    solutions = _solve_members(*shared, dict(enumerate(rows)), starts, dtype)
-    unsure = {m: rows[m] for m, s in solutions.items() if s.info.status in _HELPED_BY_FLOAT64}
-    if unsure and dtype == np.float32:
-        dtype, rough = np.dtype(np.float64), solutions.copy()
-        starts = {
-            m: (s.rows, np.where(s.info.status < Status.OVERFLOW, s.beta, 0))
-            for m, s in rough.items()
-        }
-        with precision(dtype):
-            for m, found in _solve_members(*shared, unsure, starts, dtype).items():
-                steps = found.info.steps + rough[m].info.steps
-                solutions[m] = found._replace(info=replace(found.info, steps=steps))
+    table = _Rows(points, job.origin(), y, data.weight, duplicates, twins)
+    rows = {m: each[duplicates.weight[each] > 0] for m, each in enumerate(job.rows())}
+    warm = None
+    if given := job.warm_start(len(rows)):
+        warm = {m: (duplicates.leader[given[0]], beta) for m, beta in enumerate(given[1].T)}
 
-    leaders, betas, fullness, scales, biases, infos = zip(*solutions.values(), strict=True)
-    source, support, share = duplicates.spread(
-        np.concatenate(leaders), np.concatenate(fullness), data.weight
-    )
-    member = np.repeat(np.arange(len(rows)), list(map(len, leaders)))[source]
+    def attempt(dtype: np.dtype, before: Any) -> tuple[dict[int, _Solution], Info]:
+        solutions, unsure, starts, spent = {}, rows, warm, np.zeros(len(rows), np.int32)
+        if before:
+            solutions, spent = before[0], before[1].steps
+            unsure = {
+                m: rows[m] for m in np.flatnonzero(may_be_rounding(before[1].status)).tolist()
+            }
+            starts = {m: solutions[m].start for m in unsure}
+        limit = job.max_steps - spent[list(unsure)].max()
+        if dtype == np.float32:
+            limit = min(limit, _CRAWL + _CRAWL_PER_ROW * max(map(len, rows.values())))
+        solutions |= _solve_members(job, table, progress, unsure, starts, dtype, limit)
+        info = jax.tree.map(lambda *each: np.array(each), *(s.info for s in solutions.values()))
+        info.steps[list(unsure)] += spent[list(unsure)]
+        if dtype == np.float32 and limit < job.max_steps:
+            info.status[info.status == Status.MAX_STEPS] = Status.STALLED
+        return solutions, info
+
+    # A second attempt also computes all residuals anew, which helps in float64 too.
+    solutions, info = with_enough_digits(attempt, working_dtype(data.X), retry_float64=True)
+    support, coef, biases, *_ = zip(*solutions.values(), strict=True)
+    member = np.repeat(np.arange(len(rows)), list(map(len, support)))
+    entries = np.concatenate(support), member, np.concatenate(coef)
     with np.errstate(all="ignore"):  # An overflow is reported by the status.
-        coef = np.concatenate(betas)[source] * share / np.array(scales)[member]
-        bias, repeats = as_leaf(np.array(biases, dtype)), duplicates.are_common()
-        model = pack(job, points, origin, (support, member, coef), bias, repeats)
-    return model, jax.tree.map(lambda *each: np.array(each), *infos)
+        bias = np.array(biases)
+        return pack(job, points, table.origin, entries, as_leaf(bias), twins is not None), info
 
 
 def _solve_members(
     job: Job,
-    points: np.ndarray,
-    twins: np.ndarray | None,
-    origin: np.ndarray | None,
+    table: _Rows,
     progress: bool,
     rows: dict[int, np.ndarray],
     starts: dict[int, Any] | None,
     dtype: np.dtype,
+    max_steps: int,
 ) -> dict[int, _Solution]:
-    """Solve the members in `rows`, in queues side by side. All take one size, to compile once.
-
-    `twins` has the same number for equal points.
-    """
+    """Solve the members in `rows`, in queues side by side. All take one size, to compile once."""
+    points, origin, twins = table.points, table.origin, table.twins
+    unit = job.formulation.unit(job.data)
     members, size = list(rows), bucket(max(map(len, rows.values())))
     workers = min(worker_count(), len(members)) if len(members) * size > _FEW_VARIABLES else 1
     count = min(round_up(1 + len(members) * size // _VARIABLES_PER_QUEUE, workers), len(members))
@@ -99,16 +118,21 @@ def _solve_members(
         box=None,  # type: ignore[arg-type]
         start=None,
         tol=dtype.type(job.tol),
-        max_steps=np.int32(job.max_steps),
-        sizes=qp.Sizes.of(size, points.shape[1], job.cache_entries(dtype) // workers),
+        max_steps=np.int32(max_steps),
+        sizes=qp.Sizes.of(size, points.shape[1], job.cache_mb / workers, dtype),
+        unit=dtype.type(unit),
     )
 
     def solve_queue(queue: list[int]) -> list[_Solution]:
         padded = np.resize(queue, len(queues[0]))
         own, real = stack_rows([rows[m] for m in padded], size)
-        box = job.box(padded[:, None], job.data.y[own], job.data.weight[own] * real, dtype)
+        box = job.box(padded[:, None], table.y[own], table.duplicates.weight[own] * real, dtype)
         opposites = Opposites.among(box, None if twins is None else twins[own])
-        start = None
+        start = cancelled = None
+        if twins is not None:
+            cancelled = (opposites.offset * table.duplicates.evenness(table.weight)[own]).astype(
+                dtype
+            )
         if starts is not None or box.sums is not None:
             start = np.zeros(own.shape)
             if starts is not None:
@@ -118,13 +142,14 @@ def _solve_members(
                 ]
             start = opposites.shift(cast(box, np.float64).feasible(start))
         problem = qp_queue.Queue(
-            replace(shared, box=opposites.shifted_box(), start=start),
+            replace(shared, box=opposites.shifted_box(), start=start, cancelled=cancelled),
             None if same_rows else own,
             np.int32(len(queue)),
         )
         shown = progress and len(members) == 1
         state = solve(qp_queue.init, qp_queue.step, problem, progress=shown, compile_quickly=False)
-        return _read(job, own, opposites, state.outcomes)[: len(queue)]
+        outcomes = Outcome(*map(np.asarray, state.outcomes))
+        return _read(job, table, own, opposites, outcomes, len(queue))
 
     results = (
         in_parallel(solve_queue, queues, progress=progress) if count > 1 else [solve_queue(members)]
@@ -135,21 +160,46 @@ def _solve_members(
 
 @np.errstate(all="ignore")
 def _read(
-    job: Job, rows: np.ndarray, opposites: Opposites, outcomes: qp_queue.Outcome
+    job: Job, table: _Rows, rows: np.ndarray, opposites: Opposites, outcomes: Outcome, count: int
 ) -> list[_Solution]:
-    box, beta = opposites.box, opposites.restore(np.asarray(outcomes.beta))
-    residuals = np.array(outcomes.residuals, np.float64)
-    scale, bias = np.broadcast_arrays(*job.formulation.scale_and_bias(box.bias(beta, residuals)))
-    numbers = *map(np.array, outcomes[2:]), box.objective(beta, residuals) / scale**2
-    fullness = beta / np.where(beta > 0, box.upper, box.lower)
+    """The first `count` members' coefficients as the model will hold them, and their verdicts."""
+    dtype, box, beta = outcomes.beta.dtype, opposites.box, opposites.restore(outcomes.beta)
+    residuals = outcomes.residuals.astype(np.float64)
+    biases = job.formulation.as_stored(box.bias(beta, residuals))
+    scale, bias = np.broadcast_arrays(*job.formulation.scale_and_bias(biases))
+
+    member, place = np.nonzero(beta)
+    value = beta[member, place]
+    fullness = value / np.where(value > 0, box.upper[member, place], box.lower[member, place])
+    source, support, share = table.duplicates.spread(rows[member, place], fullness, table.weight)
+    coef = (value[source] * share / scale[member[source]]).astype(dtype)
+    ends = np.searchsorted(member[source], np.arange(len(rows) + 1))
+    parts = list(map(slice, ends, ends[1:]))
+
+    def recompute(doubtful: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        hopeless = outcomes.status >= Status.OVERFLOW
+        scores, errors = box.target - residuals, outcomes.allowance.astype(np.float64)
+        for m in np.flatnonzero((doubtful.any(1) & ~hopeless)[:count]):
+            vectors = table.points, support[parts[m]], coef[parts[m]], table.origin
+            exact, error = rescore(job.kernel, job.data.X, rows[m, doubtful[m]], *vectors)
+            # These scores are exact, and a row's worst rounding seldom meets the worst violation.
+            scores[m, doubtful[m]], errors[m, doubtful[m]] = scale[m] * exact, scale[m] * error / 2
+        return scores, errors
+
+    outcomes = outcomes._replace(beta=beta, residuals=residuals)
+    certificate = certify(box, outcomes, biases, job.tol, recompute)
+    aim = job.tol * job.formulation.unit(job.data)
+    bias, violation = job.formulation.settle(bias.astype(dtype), certificate, aim)
+    objective = box.objective(beta, residuals) / scale**2
+    # Coefficients that fit only rounding errors are a worse start than none.
+    usable = np.where(violation[:, None] < 100 * aim, beta, 0)
     return [
         _Solution(
-            rows[m, used],
-            beta[m, used],
-            fullness[m, used],
-            scale[m],
-            bias[m],
-            Info(*(n[m] for n in numbers)),
+            support[parts[m]],
+            coef[parts[m]],
+            dtype.type(bias[m]),
+            (rows[m], usable[m]),
+            Info(certificate.status[m], outcomes.steps[m], violation[m], objective[m]),
         )
-        for m, used in enumerate(map(np.flatnonzero, beta))
+        for m in range(count)
     ]

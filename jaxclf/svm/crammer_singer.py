@@ -1,6 +1,6 @@
 """Crammer and Singer's multiclass SVM: one problem, with one slack for each row."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import jax
@@ -20,11 +20,13 @@ from jaxclf.core.arrays import (
     working_dtype,
 )
 from jaxclf.core.data import Data, labelled
-from jaxclf.core.info import Info, conclude
+from jaxclf.core.info import Info, Status, conclude
 from jaxclf.core.loop import solve
 from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.sparse import dense
 from jaxclf.kernels import Kernel, Linear, Precomputed
+from jaxclf.kernels.rescoring import rescore
+from jaxclf.kernels.standard import Lookup
 from jaxclf.linear.criterion import Criterion, one_hot
 from jaxclf.linear.exact import constant, state_objective, state_problem
 from jaxclf.linear.fitting import descend, fit_model, sink_absent
@@ -34,10 +36,11 @@ from jaxclf.solvers import transfer
 from jaxclf.solvers.newton.designs import Gram, KernelRows, span
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.terms import CrammerSinger
+from jaxclf.solvers.qp.recheck import recheck
 from jaxclf.solvers.transfer_derivative import attach_derivatives
-from jaxclf.svm.dual import resolve_kernel
+from jaxclf.svm.dual import check_keywords, resolve_kernel
 from jaxclf.svm.job import cast
-from jaxclf.svm.model import KernelModel
+from jaxclf.svm.model import KernelModel, row_numbers
 
 __all__ = ["crammer_singer_loss", "fit_crammer_singer"]
 
@@ -68,6 +71,7 @@ def fit_crammer_singer(
     >>> jc.predict(model, [[0.9], [1.1], [3.1]]).tolist()
     ['a', 'b', 'c']
     """
+    check_keywords("jc.svm.fit_crammer_singer", options, [each.name for each in fields(Settings)])
     data, criterion = labelled(X, y, sample_weight, classes), Criterion.of(CrammerSinger, C)
     settings = Settings(_by_class(init), **options)
     model: Any
@@ -134,11 +138,38 @@ def _fit_kernel(
         point, info = route(objective, start, criterion, settings)
     coef, bias = point[:, :-1].T, sink_absent(point[:, -1], data)
     kept = np.arange(n) if staged else np.flatnonzero(coef[:n].any(1))
+    # In a mixed order the terms of a score cancel as they come.
+    kept = np.random.default_rng(0).permutation(kept)
+    if settings.optimizer is None:
+        if staged:
+            own = Lookup(design.K.T) if isinstance(kernel, Precomputed) else design.kernel
+            found = jax.jit(recheck)(*constant((own, points, coef, objective.weight[0] > 0)))
+        else:
+            vectors = points if isinstance(kernel, Precomputed) else data.X
+            found = rescore(kernel, data.X, np.arange(n), vectors, kept, coef[kept], origin)
+        info = _certified(info, settings.tol, *constant((objective, point, *found)))
     size = n if staged else bucket(len(kept))
     vectors, coef = (as_leaf(pad_rows(array[kept], size)) for array in (points, coef))
-    places = pad_rows(kept + 1, size, np.int32) - 1
+    places = row_numbers(pad_rows(kept + 1, size) - 1, n)
     model = KernelModel(kernel, vectors, coef, bias, origin, places, width, data.classes)
     return model, conclude(info, valid)
+
+
+def _certified(
+    info: Info, tol: Any, objective: Objective, point: Array, scores: Array, error: Array
+) -> Info:
+    """`info` for the fresh (n, k) `scores`, less their bias, which are known to within `error`."""
+    xp, n = namespace(objective, point, scores), len(scores)
+    coef, bias, bound = point[:, :n], point[:, -1:], transfer.ceiling(objective)[:, :n]
+    slack = scores.T + bias - objective.loss.target[:, :n]
+    error = error + np.finfo(point.dtype).eps * abs(bias).max()
+    # Rounding matters to a row only if it could change which class has the largest slack.
+    rivals = (slack + 2 * error >= slack.max(0)).sum(0) > 1
+    violation = transfer.violations(coef, bound, slack) + 2 * error * rivals
+    residual = xp.maximum(xp.where(bound.any(0), violation, 0).max(), info.residual)
+    unproven = info.converged & ~(residual <= (_KERNEL_TOL if tol is None else tol))
+    status = xp.where(unproven, np.int32(Status.IMPRECISE), info.status)
+    return replace(info, status=status, residual=residual)
 
 
 def _start(init: Any, objective: Objective, n: int) -> Array:
@@ -148,7 +179,9 @@ def _start(init: Any, objective: Objective, n: int) -> Array:
         return np.zeros((count, rows + 1), objective.weight.dtype)
     if not isinstance(init, KernelModel) or np.shape(init.bias) != (count,):
         raise ValueError(f"init must be a kernel model of {count} classes, but is {init}.")
-    coef = jax.ops.segment_sum(init.coef, jnp.where(init.rows < n, init.rows, -1), rows)
+    coef = jax.ops.segment_sum(
+        init.coef, jnp.where(init.rows < n, init.rows, -1).astype(np.int32), rows
+    )
     return on_host(
         jnp.column_stack([coef.T, objective.bias * init.bias]).astype(objective.weight.dtype)
     )

@@ -1,20 +1,35 @@
 """From a formulation's dual problem to a model: what all kernel SVM fits share."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import as_leaf, is_staged, on_host
-from jaxclf.core.data import Data, positive
+from jaxclf.core.arrays import Array, as_leaf, is_staged, is_traced, matmul, on_host
+from jaxclf.core.data import Data, positive, require
 from jaxclf.core.info import Info, flag_invalid
 from jaxclf.core.members import Members
+from jaxclf.core.sparse import dense
 from jaxclf.kernels import RBF, Kernel, Precomputed, scale_gamma
 from jaxclf.solvers.qp.state import default_cache_mb
 from jaxclf.svm import concrete, traced
 from jaxclf.svm.job import Formulation, Job
 from jaxclf.svm.model import KernelModel
+
+DUAL_KEYWORDS = "kernel", "tol", "max_steps", "cache_mb", "init", "progress"
+_ASYMMETRY = 1e-4  # Of a row's norm; far more than float32 rounds a kernel value by.
+
+
+def check_keywords(fit: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a keyword that is not `known`, under the name of the `fit` that the user called."""
+    if unknown := [name for name in given if name not in known]:
+        raise TypeError(
+            f"{fit} got an unexpected keyword argument {unknown[0]!r}. "
+            f"Its further options are {', '.join(known)}."
+        )
 
 
 def fit_dual(
@@ -54,10 +69,27 @@ def resolve_kernel(kernel: Kernel | None, data: Data) -> tuple[Kernel, Any]:
         kernel = RBF(scale_gamma(data))
     if not isinstance(kernel, Kernel):
         raise TypeError(f"kernel must be one of jc.kernels, such as RBF(0.1), not {kernel!r}.")
-    if isinstance(kernel, Precomputed) and rows != width:
-        raise ValueError(f"X must be square for a precomputed kernel, but is {rows} x {width}.")
+    valid = data.valid & kernel.check(width)
+    if isinstance(kernel, Precomputed):
+        if rows != width:
+            raise ValueError(f"X must be square for a precomputed kernel, but is {rows} x {width}.")
+        valid &= _check_symmetry(dense(data.X))
     own = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, kernel)
-    return own, data.valid & kernel.check(width)
+    return own, valid
+
+
+def _check_symmetry(K: Array) -> Any:
+    """Compare K with its transpose by their products with one vector, which copies neither."""
+    probe = np.random.default_rng(0).uniform(1, 2, len(K)).astype(K.dtype)
+    probe[::2] *= -1
+    xp, product = (jnp, matmul) if is_traced(K) else (np, np.matmul)
+    with np.errstate(all="ignore"):  # An overflow is reported by the fit.
+        uneven = abs(product(K, probe) - product(probe, K)) > _ASYMMETRY * xp.sqrt(xp.vecdot(K, K))
+    return require(
+        ~uneven,
+        "X must be symmetric for a precomputed kernel, but differs from its transpose. Pass the "
+        "kernel of the training rows with themselves, or (X + X.T) / 2.",
+    )
 
 
 def single(model: KernelModel, info: Info) -> tuple[KernelModel, Info]:

@@ -42,6 +42,11 @@ class Duplicates(NamedTuple):
         """The groups of equal rows, whatever their labels."""
         return cls.among(X, np.zeros(X.shape[0]), np.ones(X.shape[0]))
 
+    def evenness(self, weight: np.ndarray) -> np.ndarray:
+        """(n,) at each leader, the Euclidean norm of its group's shares of the weight."""
+        shares = weight / np.where(weight > 0, self.weight[self.leader], 1)
+        return np.sqrt(np.bincount(self.leader, shares**2, len(weight)))
+
     def are_common(self) -> bool:
         return bool(np.mean(self.leader != np.arange(len(self.leader))) > 0.02)
 

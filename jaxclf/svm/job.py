@@ -12,6 +12,7 @@ from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.standard import Linear, Lookup, Precomputed
 from jaxclf.solvers.qp.box import Box
+from jaxclf.solvers.qp.certificate import Certificate
 from jaxclf.svm.model import KernelModel
 
 _MOST_DENSE_ENTRIES = 2**31
@@ -30,6 +31,18 @@ class Formulation:
     def scale_and_bias(self, biases: Array) -> tuple[Array, Array]:
         """From the (groups,) biases of the dual: what β is divided by, and the model's bias."""
         return 1, biases[0]
+
+    def as_stored(self, biases: Array) -> Array:
+        """The float64 biases after whatever rounds them on their way into the model."""
+        return biases
+
+    def unit(self, data: Data) -> Array:
+        """The size of the scores, if it is under 1. The solver aims for that share of `tol`."""
+        return 1
+
+    def settle(self, bias: Array, certificate: Certificate, tol: Array) -> tuple[Array, Array]:
+        """The bias that the model keeps, and the violation of optimality with it."""
+        return bias, certificate.violation
 
 
 class Job(NamedTuple):
@@ -75,9 +88,6 @@ class Job(NamedTuple):
             return Lookup(as_leaf(pad_rows(dense(self.data.X), self.data.X.shape[0], dtype)))
         return cast(self.kernel, dtype)
 
-    def cache_entries(self, dtype: np.dtype) -> int:
-        return int(self.cache_mb * 2**20) // dtype.itemsize
-
     def box(self, member: Array, y: Array, weight: Array, dtype: Any) -> Box:
         """One member's dual, from its rows' labels or targets and their weights."""
         if self.members:
@@ -89,7 +99,7 @@ class Job(NamedTuple):
         """The rows and (s, members) coefficients of `init`; padding has coefficient zero."""
         if self.init is None:
             return None
-        rows, columns = on_host(self.init.rows), on_host(self.init.columns())
+        rows, columns = on_host(self.init.rows).astype(np.int32), on_host(self.init.columns())
         columns = columns.reshape(len(rows), -1)
         if columns.shape[1] != count:
             raise ValueError(f"init has {columns.shape[1]} scores, but this fit has {count}.")

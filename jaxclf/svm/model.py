@@ -16,6 +16,7 @@ from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import kernel_matmul
 from jaxclf.kernels.standard import Linear, Precomputed
+from jaxclf.solvers.primitives import scramble
 
 _FEW_ROWS = 64  # Scoring fewer takes less time than merging the vectors does.
 
@@ -31,7 +32,7 @@ class KernelModel(Model):
         vectors: (s, d); for a precomputed kernel, (s, 1) row numbers.
         coef: (s,), or (s, k) for k scores that share the vectors. `bias` is () or (k,).
         origin: (d,) float64, or None where the kernel does not allow centring.
-        rows: (s,) each vector's row in the training set; -1 for padding.
+        rows: (s,) each vector's row in the training set, as `row_numbers`; -1 for padding.
         width: the number of columns of `X`.
     """
 
@@ -62,7 +63,7 @@ class KernelModel(Model):
     @property
     def support(self) -> np.ndarray:
         """The training rows that are support vectors, ascending."""
-        return np.asarray(self.rows)[self._support_order()]
+        return np.asarray(self.rows)[self._support_order()].astype(np.int32)
 
     @property
     def support_vectors(self) -> np.ndarray:
@@ -123,7 +124,7 @@ class MergedKernelModel(KernelModel):
     def _expansion(self, X: Array) -> Array:
         if len(X) < _FEW_ROWS:
             return super()._expansion(X)
-        coef = jax.ops.segment_sum(self.coef, self.leader, self.distinct)
+        coef = jax.ops.segment_sum(self.coef, self.leader.astype(np.int32), self.distinct)
         return kernel_matmul(self.kernel, X, self.vectors[: self.distinct], coef)
 
 
@@ -159,6 +160,11 @@ class PairwiseKernelModel(KernelModel):
         return coef[:, negative] * (owner == positive) + coef[:, positive] * (owner == negative)
 
 
+def row_numbers(numbers: Array, count: int) -> Array:
+    """Positions among `count` rows as a leaf: in float32 where exact, since `jax.grad` needs it."""
+    return numbers.astype(np.float32 if count <= 2**24 else np.int32)
+
+
 @jax.jit
 def _count_support(model: KernelModel) -> Array:
     return model.coef.reshape(len(model.rows), -1).any(1).sum()
@@ -167,8 +173,8 @@ def _count_support(model: KernelModel) -> Array:
 @functools.partial(jax.jit, static_argnums=2)
 def _keep_support(model: KernelModel, numbers: Array, size: int) -> KernelModel:
     used = model.coef.reshape(len(model.rows), -1).any(1)
-    kept = jnp.argsort(~used)[:size]
-    rows = jnp.where(used[kept], numbers[kept], -1)
+    kept = jnp.argsort(scramble(len(used)) - used)[:size]
+    rows = row_numbers(jnp.where(used[kept], numbers[kept], -1), len(used))
     return replace(model, vectors=model.vectors[kept], coef=model.coef[kept], rows=rows)
 
 

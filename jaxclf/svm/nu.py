@@ -9,8 +9,8 @@ from jaxclf.core.members import MEMBER_FITS, SPREAD_FITS, Members
 from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel
-from jaxclf.solvers.qp.box import Box
-from jaxclf.svm.dual import fit_dual, single
+from jaxclf.solvers.qp.box import Box, margin_between
+from jaxclf.svm.dual import DUAL_KEYWORDS, check_keywords, fit_dual, single
 from jaxclf.svm.job import Formulation
 from jaxclf.svm.model import KernelModel
 
@@ -51,7 +51,7 @@ class _Nu(Formulation):
         return Box(0 * weight, lower, upper, group=y > 0, sums=xp.stack([-half, half], -1))
 
     def scale_and_bias(self, biases: Array) -> tuple[Array, Array]:
-        margin = (biases[0] - biases[1]) / 2
+        margin = margin_between(biases)
         scale = namespace(biases).where(margin > 0, margin, 1)
         return scale, (biases[0] + biases[1]) / 2 / scale
 
@@ -59,6 +59,7 @@ class _Nu(Formulation):
 def _fit_members(
     data: Data, members: Members, *, nu: Any = 0.5, **options: Any
 ) -> tuple[KernelModel, Info]:
+    check_keywords("jc.svm.fit_nu", options, DUAL_KEYWORDS)
     valid = positive("nu", nu)
     mass = data.class_weights()
     xp = namespace(mass)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxclf.core.arrays import Array, as_leaf, bucket, gather_rows, round_up
 from jaxclf.svm.duplicates import Duplicates
 from jaxclf.svm.job import Job
-from jaxclf.svm.model import KernelModel, MergedKernelModel, PairwiseKernelModel
+from jaxclf.svm.model import KernelModel, MergedKernelModel, PairwiseKernelModel, row_numbers
 
 _DENSE_PAIRS = 66  # Up to 12 classes, one wide product beats a narrow one for each class.
 _FEW_VECTORS = 1024  # Up to here, scoring equal vectors once saves next to nothing.
@@ -47,7 +47,7 @@ def pack(
     # Padding repeats a real row, so its kernel values are as finite as the others.
     filled = np.where(rows < 0, rows.max(initial=0), rows)
     vectors = gather_rows(points, filled, len(rows), bias.dtype, origin)
-    leaves = as_leaf(vectors), as_leaf(coef), bias, origin, rows.astype(np.int32)
+    leaves = as_leaf(vectors), as_leaf(coef), bias, origin, row_numbers(rows, len(place))
     return kind(job.kernel, *leaves, data.X.shape[1], data.classes, **extra)
 
 
@@ -60,7 +60,7 @@ def _distinct_first(points: Array, support: Array) -> tuple[Array, dict[str, Any
     leader = Duplicates.of_points(points[support]).leader
     repeated = leader != np.arange(len(support))
     order = np.argsort(repeated, kind="stable")
-    leader = np.argsort(order)[leader[order]].astype(np.int32)
+    leader = row_numbers(np.argsort(order)[leader[order]], len(order))
     return support[order], {"leader": _padded(leader, 0), "distinct": bucket((~repeated).sum())}
 
 

@@ -6,23 +6,73 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, as_leaf, on_host, pad_rows, working_dtype
-from jaxclf.core.data import Data, require
+from jaxclf.core.arrays import (
+    Array,
+    as_leaf,
+    is_staged,
+    is_traced,
+    on_host,
+    pad_rows,
+    precision,
+    working_dtype,
+)
+from jaxclf.core.data import Data, features, require
 from jaxclf.core.info import Info, flag_invalid
+from jaxclf.core.labels import Classes, encode
 from jaxclf.core.members import Members
+from jaxclf.core.model import decision_function
 from jaxclf.core.sparse import dense
 from jaxclf.kernels import Kernel, Precomputed, kernel_matmul
 from jaxclf.kernels.standard import Lookup
 from jaxclf.solvers.descent import minimize
 from jaxclf.svm.dual import resolve_kernel
-from jaxclf.svm.model import KernelModel
+from jaxclf.svm.model import KernelModel, row_numbers
+
+PRIMAL_KEYWORDS = "kernel", "tol", "optimizer", "epochs", "progress"
 
 
 def kernel_loss(
-    model: KernelModel, X: Array, signs: Array, *, C: Array = 1.0, sample_weight: Array = 1.0
+    model: KernelModel,
+    X: Any,
+    y: Any = None,
+    *,
+    C: Any = 1.0,
+    sample_weight: Any = None,
+    signs: Any = None,
 ) -> Array:
-    """½‖w‖² + C Σᵢ weightᵢ·max(1 - signᵢ·score(xᵢ), 0), for `signs` of -1 and +1."""
-    return _hinge_objective(model.squared_norm(), model.scores(X), signs, C * sample_weight)
+    """The objective of `jc.svm.fit`, ½‖w‖² + C Σᵢ weightᵢ·max(1 - signᵢ·score(xᵢ), 0).
+
+    `jax.grad` takes the model whole. `y` holds labels from `model.classes`; if it does not, it
+    may hold their `signs`, -1 and +1. Any other label is an error, or NaN if it is traced.
+    """
+    if (y is None) == (signs is None):
+        raise TypeError("kernel_loss takes the labels y, or else their signs.")
+    signs = _signs(y, model.classes) if signs is None else jnp.asarray(signs)
+    X = dense(features(X)[0])
+    if len(signs) != len(X):
+        raise ValueError(f"y has length {len(signs)}, but X has {len(X)} rows.")
+    cost = C if sample_weight is None else C * jnp.asarray(sample_weight)
+    # A concrete model may score in float64, which a traced one cannot.
+    with precision(np.float32 if is_staged(model, X) else model.coef.dtype):
+        norm, scores = on_host(model.squared_norm()), on_host(decision_function(model, X))
+    # The product carries a NaN into the gradient too.
+    return _hinge_objective(norm, scores, signs, cost) * (1 + 0 * signs.sum())
+
+
+def _signs(y: Any, classes: Classes | None) -> Array:
+    y = y if is_traced(y) else np.asarray(y)
+    if y.ndim > 1:  # A sign for each member of an ensemble.
+        return y
+    if not is_traced(y):
+        present = set(y.tolist())
+        if present <= {-1, 1} and not present <= set(classes or ()):
+            return y.astype(np.float32)
+        return 2 * encode(y, classes)[0].astype(np.float32) - 1
+    given = jnp.where((abs(y) == 1).all(), y.astype(np.float32), np.nan)
+    if classes is None or classes.labels.dtype.kind not in "biuf":
+        return given
+    codes = encode(y, classes)[0]
+    return jnp.where((codes >= 0).all(), 2 * codes.astype(np.float32) - 1, given)
 
 
 def fit_primal(
@@ -57,7 +107,7 @@ def fit_primal(
     status, steps, residual = (on_host(a) * each for a in (info.status, info.steps, info.residual))
     points, coef, bias = map(as_leaf, (points, on_host(params[0]) * (signs != 0), params[1]))
     model = KernelModel(
-        kernel, points, coef, bias, origin, np.arange(n, dtype=np.int32), width, data.classes
+        kernel, points, coef, bias, origin, row_numbers(np.arange(n), n), width, data.classes
     )
     return model, flag_invalid(Info(status, steps, residual, -objective), valid)
 

@@ -3,16 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-import jax
+import jax.numpy as jnp
+import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, on_host
-from jaxclf.core.data import positive, with_targets
-from jaxclf.core.info import Info, conclude
+from jaxclf.core.arrays import Array, is_traced, namespace, on_host
+from jaxclf.core.data import Data, positive, with_targets
+from jaxclf.core.info import Info, Status, conclude
 from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel
 from jaxclf.solvers.qp.box import Box
-from jaxclf.svm.dual import fit_dual, single
+from jaxclf.svm.dual import DUAL_KEYWORDS, check_keywords, fit_dual, single
 from jaxclf.svm.job import Formulation
 from jaxclf.svm.model import KernelModel
 
@@ -31,29 +32,43 @@ def fit_regression(
 ) -> tuple[KernelModel, Info]:
     """Fit ε-SVR: minimise ½‖w‖² + C Σᵢ weightᵢ·max(|yᵢ - score(xᵢ)| - epsilon, 0).
 
-    The dual has one variable per row, with an L1 term, where LIBSVM's has two. The other arguments
-    are those of `jc.svm.fit`.
+    The dual has one variable per row, with an L1 term, where LIBSVM's has two. `tol` is in the
+    targets' unit; for targets that vary by less than 1 the solver goes further in proportion. The
+    other arguments are those of `jc.svm.fit`.
     """
+    check_keywords("jc.svm.fit_regression", options, DUAL_KEYWORDS)
     data = with_targets(X, y, sample_weight)
     if data.y.ndim != 1:
         raise ValueError(f"y must hold one target per row, but has shape {data.y.shape}.")
     data = data.requiring(positive("C", C) & positive("epsilon", epsilon, zero=True))
     # The bias absorbs the targets' level, which float32 could not hold beside their differences.
-    weight = data.weight if is_traced(data.y) or not is_traced(data.weight) else data.y**0
-    level = (weight * data.y).sum() / weight.sum()
-    level = jax.lax.stop_gradient(level) if is_traced(level) else level
-    centred = replace(data, y=data.y - level)
+    column = data.y[:, None] if is_traced(data.y) else data.y[:, None].astype(np.float64)
+    level = replace(data, X=column).centre()[0]
+    centred = replace(data, y=column[:, 0] - level)
     model, info = single(
-        *fit_dual(centred, None, _Tube(C, epsilon), kernel=kernel, tol=tol, **options)
+        *fit_dual(centred, None, _Tube(C, epsilon, level), kernel=kernel, tol=tol, **options)
     )
-    return replace(model, bias=on_host(on_host(model.bias) + level)), conclude(info)
+    bias = on_host(on_host(model.bias) + level)
+    if is_traced(bias):  # The level is rounded into the bias, and again into each score.
+        residual = info.residual + np.finfo(bias.dtype).eps * abs(level)
+        status = jnp.where(info.converged & (residual > tol), Status.IMPRECISE.value, info.status)
+        info = replace(info, status=status, residual=residual)
+    return replace(model, bias=bias), conclude(info)
 
 
 @pytree
 class _Tube(Formulation):
     C: Array
     epsilon: Array
+    level: Array
 
     def box(self, y: Array, weight: Array) -> Box:
         epsilon = self.epsilon + 0 * weight[..., :1]
         return Box(y, -self.C * weight, self.C * weight, epsilon)
+
+    def as_stored(self, biases: Array) -> Array:
+        return (biases + self.level) - self.level
+
+    def unit(self, data: Data) -> Array:
+        spread = 4 * (data.weight * abs(data.y)).sum() / data.weight.sum()
+        return namespace(spread).where((spread > 0) & (spread < 1), spread, 1)

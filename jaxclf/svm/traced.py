@@ -1,6 +1,7 @@
 """A kernel SVM fit on traced input: static shapes, one precision, and implicit derivatives."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +13,15 @@ from jaxclf.core.loop import solve
 from jaxclf.core.members import stack_rows
 from jaxclf.core.mesh import row_shards
 from jaxclf.core.sparse import dense
+from jaxclf.solvers.implicit import is_differentiated
 from jaxclf.solvers.qp import solver as qp
+from jaxclf.solvers.qp.certificate import Certificate, certify
 from jaxclf.solvers.qp.derivative import with_derivatives
-from jaxclf.solvers.qp.queue import Outcome
-from jaxclf.solvers.qp.sharded import solve_sharded
+from jaxclf.solvers.qp.recheck import recheck
+from jaxclf.solvers.qp.sharded import on_own_rows
+from jaxclf.solvers.qp.state import Outcome
 from jaxclf.svm.job import Job, cast
-from jaxclf.svm.model import KernelModel, SortedKernelModel
+from jaxclf.svm.model import KernelModel, SortedKernelModel, row_numbers
 
 _FEW_ROWS = 1024  # Up to here, skipping the rows that are not support vectors saves nothing.
 
@@ -29,9 +33,11 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
     points = jnp.asarray(pad_rows(dense(job.points()), n, dtype, origin))
     kernel, needed = job.solver_kernel(dtype), job.rows()
     size = n if devices else bucket(max(map(len, needed)))
-    sizes = qp.Sizes.of(size, points.shape[1], job.cache_entries(dtype), devices or 1)
+    sizes = qp.Sizes.of(size, points.shape[1], job.cache_mb, dtype, devices or 1)
     y = jnp.zeros(n, dtype) if data.y is None else jnp.asarray(data.y)
-    weight, tol = jnp.asarray(data.weight, dtype), jnp.asarray(job.tol, dtype)
+    weight = jnp.asarray(data.weight, dtype)
+    tol, unit = (jnp.asarray(a, dtype) for a in (job.tol, job.formulation.unit(data)))
+    tol, unit = jax.lax.stop_gradient((tol, unit))
     warm = job.warm_start(len(needed))
     starts = None if warm is None else jnp.zeros((n, len(needed)), dtype).at[warm[0]].add(warm[1]).T
 
@@ -42,11 +48,14 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
         box = job.box(member, y[rows], weight[rows] * real, dtype)
         if start is not None or box.sums is not None:
             start = box.feasible(jnp.zeros(size, dtype) if start is None else start[rows])
-        problem = qp.QP(kernel, points[rows], box, start, tol, jnp.int32(job.max_steps), sizes)
-        beta, biases, info = _solve(problem)
+        problem = qp.QP(
+            kernel, points[rows], box, start, tol, jnp.int32(job.max_steps), sizes, unit=unit
+        )
+        beta, biases, objective, steps, certificate = _solve(problem)
         scale, bias = job.formulation.scale_and_bias(biases)
+        bias, violation = job.formulation.settle(bias, certificate, tol * unit)
         coef = jnp.zeros(n, dtype).at[rows].add(beta * real / scale)
-        return coef, bias, replace(info, objective=info.objective / scale**2)
+        return coef, bias, Info(certificate.status, steps, violation, objective / scale**2)
 
     each = (np.arange(len(needed)), None if devices else stack_rows(needed, size), starts)
     if len(needed) == 1:
@@ -54,7 +63,12 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
     else:
         results = jax.lax.map(fit_member, each)
     coef, bias, info = results
-    kind, coef, rows = KernelModel, coef.T, jnp.arange(n, dtype=jnp.int32)
+    rows: Array
+    kind, coef, rows = KernelModel, coef.T, np.arange(n)
+    if not devices:  # In a mixed order the terms of a score cancel as they come.
+        rows = np.random.default_rng(0).permutation(n)
+        points, coef, weight = points[rows], coef[rows], weight[rows]
+    rows = row_numbers(rows, n)
     if n > _FEW_ROWS and not devices:
         # A row of weight zero has no coefficient, but that coefficient has a derivative.
         used = coef.any(1) | (weight == 0)
@@ -66,16 +80,33 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
 
 
 @jax.jit
-def _solve(problem: qp.QP) -> tuple[Array, Array, Info]:
-    solve_one = solve_sharded if row_shards() else _solve_lane
-    beta, residuals, status, steps, gap = solve_one(jax.lax.stop_gradient(problem))
-    beta, biases, objective = with_derivatives(
-        problem.kernel, problem.points, problem.box, beta, residuals
+def _solve(problem: qp.QP) -> tuple[Array, Array, Array, Array, Certificate]:
+    moving = is_differentiated((problem.kernel, problem.points, problem.box))
+    fixed = replace(jax.lax.stop_gradient(problem), differentiated=moving)
+    outcome = _run(_iterate, Outcome(True, True, True, False, False), fixed)
+    certificate = certify(
+        fixed.box,
+        outcome,
+        fixed.box.bias(outcome.beta, outcome.residuals),
+        fixed.tol,
+        lambda doubtful: _run(_recheck, (True, True), fixed, outcome.beta, doubtful),
     )
-    return beta, biases, Info(status, steps, gap, objective)
+    beta, biases, objective = with_derivatives(
+        problem.kernel, problem.points, problem.box, outcome.beta, outcome.residuals
+    )
+    return beta, biases, objective, outcome.steps, certificate
 
 
-# Lanes in lockstep would each wait for the slowest, and copy their caches at every step.
-@jax.custom_batching.sequential_vmap
-def _solve_lane(problem: qp.QP) -> tuple[Array, ...]:
+def _iterate(problem: qp.QP) -> Outcome:
     return Outcome.of(solve(qp.init, qp.step, problem))
+
+
+def _recheck(problem: qp.QP, beta: Array, doubtful: Array) -> tuple[Array, Array]:
+    return recheck(problem.kernel, problem.points, beta, doubtful, problem.shards)
+
+
+def _run(function: Any, by_row: Any, *arguments: Any) -> Any:
+    if row_shards():
+        return on_own_rows(function, by_row, *arguments)
+    # Lanes in lockstep would each wait for the slowest, and copy their caches at every step.
+    return jax.custom_batching.sequential_vmap(function)(*arguments)

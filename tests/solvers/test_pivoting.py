@@ -21,7 +21,7 @@ def test_pivoting_reaches_the_optimum_of_singular_blocks(seed, gamma, C):
         # A step of SMO frees a variable whenever the basis has run empty.
         for _ in range(30):
             beta = np.asarray(smo(K, box, beta, y - K @ beta, 1e-4, np.int32(2))[0])
-            beta = np.asarray(pivot(K, box, beta, y - K @ beta, 1e-4, np.int32(256)))
+            beta = np.asarray(pivot(K, box, beta, y - K @ beta, 1e-4, np.int32(256))[0])
     residuals = y - K @ beta
     assert abs(beta.sum()) < 1e-9 * C
     assert ((box.lower <= beta) & (beta <= box.upper)).all()

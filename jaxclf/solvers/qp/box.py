@@ -84,8 +84,9 @@ class Box:
     def spread(self, per_group: Array) -> Array:
         """Each variable's own group's entry."""
         if self.group is None:
-            return per_group[0]
-        return jnp.where(self.group, per_group[1], per_group[0])
+            return per_group[0][..., None]
+        where = namespace(self, per_group).where
+        return where(self.group, per_group[1][..., None], per_group[0][..., None])
 
     def extremes(self, beta: Array, residuals: Array) -> tuple[Array, Array]:
         """(groups,) floors and ceilings on the bias. The gap is the largest floor - ceiling."""
@@ -105,6 +106,11 @@ class Box:
     def objective(self, beta: Array, residuals: Array) -> Array:
         terms = -0.5 * beta * (self.target + residuals)
         return (terms if self.epsilon is None else terms + self.epsilon * abs(beta)).sum(-1)
+
+
+def margin_between(biases: Array) -> Array:
+    """Half the distance between two groups' biases: the unit of a ν-SVM's scores."""
+    return (biases[0] - biases[1]) / 2
 
 
 def midpoint(floor: Array, ceiling: Array) -> Array:

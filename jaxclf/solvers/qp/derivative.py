@@ -22,6 +22,7 @@ from jaxclf.solvers.qp.box import Box
 # solved without being formed.
 _BLOCK_SIZES = (256, 768, 1536, 2560, 4096, 6144)
 _REFINEMENTS = 6
+_UNSOLVED = 0.01
 
 
 @pytree
@@ -128,7 +129,7 @@ def _by_cholesky(size: int, face: _Face, top: Array, bottom: Array) -> tuple[Arr
     K = jnp.where(free[:, None] & free, face.kernel.matrix(points, points), 0)
     members = groups * free
     centred = _project(members, _project(members, K).T)
-    scale = abs(K).max() + jnp.finfo(K.dtype).tiny
+    scale = abs(K).max() + jnp.finfo(K.dtype).tiny ** 0.5
 
     def factorise(ridge: Array) -> tuple[Array, Array]:
         shifted = centred + jnp.diag(jnp.where(free, ridge, 1))
@@ -175,9 +176,19 @@ def _eliminate(
     """Meet the sums first; what is left is semi-definite on the directions that keep them."""
     counts = jnp.maximum(members.sum(1), 1)
     moving = matmul(bottom / counts, members)
-    right = _project(members, top - multiply(moving))
+    whole = top - multiply(moving)
+    right = _project(members, whole)
     moving += solve(lambda vector: _project(members, multiply(vector)), right)
-    return moving, matmul(members, top - multiply(moving)) / counts
+    left = top - multiply(moving)
+    factor = nan_unless_solved(_project(members, left), right, whole)
+    return factor * moving, factor * matmul(members, left) / counts
+
+
+def nan_unless_solved(residual: Array, right: Array, unprojected: Array) -> Array:
+    """1, or NaN if a linear solve left much of its right side, beyond that side's rounding."""
+    sizes = [jnp.linalg.norm(each.ravel()) for each in (residual, right, unprojected)]
+    allowed = _UNSOLVED * sizes[1] + 100 * jnp.finfo(right.dtype).eps * sizes[2]
+    return jnp.where(sizes[0] <= allowed, 1, jnp.nan).astype(right.dtype)
 
 
 def _project(members: Array, array: Array) -> Array:

@@ -10,10 +10,9 @@ from jaxclf.core.arrays import Array, map_tiles
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels.base import Kernel
-from jaxclf.kernels.products import weighted_sum
 from jaxclf.solvers.primitives import at, chunks_in, largest_first, overwrite, put, take, totals
 from jaxclf.solvers.qp.box import Box
-from jaxclf.solvers.qp.pivoting import pivot_block
+from jaxclf.solvers.qp.pivoting import finish_block
 from jaxclf.solvers.qp.smo import solve_block
 from jaxclf.solvers.qp.working_set import WorkingSet
 
@@ -52,7 +51,7 @@ class Outcome(NamedTuple):
 
 @pytree
 class State:
-    """Stage number `steps`, after `rounds` blocks. `cache` is K, and `scale` its largest entry."""
+    """Stage number `steps`, after `rounds` blocks. `cache` is K; ε·`scale` bounds its error."""
 
     cache: Array
     scale: Array
@@ -76,7 +75,9 @@ def init(path: Path) -> State:
     )
     chosen = WorkingSet.spread_over(n, min(_BLOCK, n), jnp.full((), 2, K.dtype))
     outcomes = Outcome(zeros, zeros, jnp.zeros(stages, bool))
-    scale = abs(jnp.diagonal(K)).max()
+    rounding = path.kernel.rounding(path.points)
+    largest = (rounding.size**2).max() if path.kernel.bounded else abs(K).max()
+    scale = largest * (16 + 2 * rounding.relative.max())
     return State(K, scale, zeros[0], path.target, chosen, zero, outcomes, zero, first_status())
 
 
@@ -93,9 +94,11 @@ def step(path: Path, state: State) -> State:
     length, gain, curvature = totals(
         abs(beta), beta * path.target, beta * (path.target - residuals)
     )
-    precise = 16 * jnp.finfo(beta.dtype).eps * state.scale * length < path.tol
-    solved = (chosen.gap <= path.tol) & precise & jnp.isfinite(curvature)
-    ended = ~(chosen.gap > path.tol) | ~precise | (state.rounds > 100 + len(beta) // 4)
+    # This bounds the rounding of every row's residual; a stage that it does not clear is unsolved.
+    precise = jnp.finfo(beta.dtype).eps * state.scale * length < path.tol / 64
+    reached = chosen.gap <= path.tol * 31 / 32
+    solved = reached & precise & jnp.isfinite(curvature)
+    ended = reached | jnp.isnan(chosen.gap) | ~precise | (state.rounds > 100 + len(beta) // 4)
     # Both β and growth·β are feasible in the next stage; start from the one that is better there.
     growth = solved * at(path.growth, stage + 1)
     factor = jnp.where(2 * gain > (1 + growth) * curvature, growth, jnp.minimum(growth, 1))
@@ -123,14 +126,7 @@ def _solve_block(state: State, box: Box, beta: Array, tol: Array) -> Array:
     residuals, limit = take(state.residuals, rows), jnp.int32(_STEPS_PER_VARIABLE * len(rows))
     rough, fine = (jnp.maximum(0.7 * tol, share * state.residual) for share in (0.1, 0.01))
     moved, steps = solve_block(K, box, beta, residuals, rough, limit)
-
-    def pivot() -> Array:
-        left = residuals - weighted_sum(K, moved - beta)
-        trial = jnp.clip(pivot_block(K, box, moved, left, fine, limit), box.lower, box.upper)
-        gain = ((trial - moved) * (left - weighted_sum(K, trial - moved) / 2)).sum()
-        return jnp.where(gain > 0, trial, moved)
-
-    return jax.lax.cond(steps == limit, pivot, lambda: moved)
+    return finish_block(K, box, beta, moved, residuals, fine, limit * (steps == limit))[0]
 
 
 def _subtract(residuals: Array, K: Array, rows: Array, change: Array) -> Array:

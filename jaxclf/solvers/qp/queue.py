@@ -5,7 +5,7 @@ memory. Each step is still short, so a queue can be interrupted like any solver.
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,23 +16,12 @@ from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree
 from jaxclf.solvers.primitives import at, overwrite, take
 from jaxclf.solvers.qp import solver as qp
-
-
-class Outcome(NamedTuple):
-    beta: Array
-    residuals: Array
-    status: Array
-    steps: Array
-    gap: Array
-
-    @classmethod
-    def of(cls, state: qp.State) -> "Outcome":
-        return cls(state.beta, state.residuals, state.status, state.steps, state.residual)
+from jaxclf.solvers.qp.state import Outcome
 
 
 @pytree
 class Queue:
-    """`problems.box` and `.start` have a first axis, of which the first `count` entries are solved.
+    """`problems.box`, `.start` and `.cancelled` have a first axis; `count` entries are solved.
 
     Problem m is on the points `rows[m]`, or on all of them if `rows` is None.
     """
@@ -43,11 +32,11 @@ class Queue:
 
     def __getitem__(self, index: Array) -> qp.QP:
         shared = self.problems
-        box, start, rows = jax.tree.map(
-            lambda a: at(a, index), (shared.box, shared.start, self.rows)
+        box, start, cancelled, rows = jax.tree.map(
+            lambda a: at(a, index), (shared.box, shared.start, shared.cancelled, self.rows)
         )
         points = shared.points if rows is None else take(shared.points, rows)
-        return replace(shared, points=points, box=box, start=start)
+        return replace(shared, points=points, box=box, start=start, cancelled=cancelled)
 
     def __len__(self) -> int:
         return len(self.problems.box.target)

@@ -1,30 +1,31 @@
 """The working-set solver with its rows sharded over the current mesh."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import jax
 from jax.sharding import PartitionSpec
 
-from jaxclf.core.loop import solve
 from jaxclf.core.mesh import ROWS, row_shards
-from jaxclf.solvers.qp import solver as qp
-from jaxclf.solvers.qp.queue import Outcome
 from jaxclf.solvers.qp.shards import Shards
+from jaxclf.solvers.qp.state import QP
 
 
-def solve_sharded(problem: qp.QP) -> Outcome:
-    """`solve(qp.init, qp.step, problem)` on each device's own rows."""
-    problem = replace(problem, shards=Shards((ROWS,), row_shards()))
+def on_own_rows(function: Callable[..., Any], by_row: Any, problem: QP, *vectors: Any) -> Any:
+    """`function(problem, *vectors)` on each device's own rows.
+
+    `by_row` says of each result whether it has an entry for each row, or is shared.
+    """
     split: Any = PartitionSpec(ROWS)
     whole: Any = PartitionSpec()
+    problem = replace(problem, shards=Shards((ROWS,), row_shards()))
     box = replace(jax.tree.map(lambda _: split, problem.box), epsilon=whole, sums=whole)
-    layout = replace(
-        problem, kernel=whole, points=split, box=box, start=split, tol=whole, max_steps=whole
-    )
+    shared = jax.tree.map(lambda _: whole, problem)
+    layout = replace(shared, kernel=whole, points=split, box=box, start=split)
     return jax.shard_map(
-        lambda own: Outcome.of(solve(qp.init, qp.step, own)),
-        in_specs=(layout,),
-        out_specs=Outcome(split, split, whole, whole, whole),
+        function,
+        in_specs=(layout, *[split] * len(vectors)),
+        out_specs=jax.tree.map(lambda own: split if own else whole, by_row),
         check_vma=False,
-    )(problem)
+    )(problem, *vectors)

@@ -17,8 +17,9 @@ from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import first_status
 from jaxclf.kernels.products import weighted_sum
-from jaxclf.solvers.primitives import at, put, scramble, take
+from jaxclf.solvers.primitives import at, put, scramble, take, totals
 from jaxclf.solvers.qp.box import Box
+from jaxclf.solvers.qp.pivoting import finish_block
 from jaxclf.solvers.qp.row_cache import RowCache
 from jaxclf.solvers.qp.shards import ONE_DEVICE
 from jaxclf.solvers.qp.smo import solve_block
@@ -32,8 +33,8 @@ __all__ = ["QP", "Sizes", "State", "init", "step"]
 _STEP_WORK = 4e10
 _ENTRY_WORK = 40  # What a kernel value costs beyond its inner product.
 _CATCH_UP_ROWS = 128
-# The share of the whole problem's gap to which a block, and an active set, are solved.
-_BLOCK_SHARE, _ACTIVE_SHARE = 0.1, 0.05
+# The share of the whole problem's gap to which SMO, pivoting and an active set are taken.
+_BLOCK_SHARE, _PIVOT_SHARE, _ACTIVE_SHARE = 0.1, 0.01, 0.05
 
 
 def init(qp: QP) -> State:
@@ -46,9 +47,11 @@ def init(qp: QP) -> State:
         residuals=qp.box.target,
         chosen=WorkingSet.spread_over(len(zeros), first, jnp.full((), 2, zeros.dtype)),
         cache=RowCache.empty(sizes.cache, sizes.active, sizes.batch, zeros.dtype),
-        rounding=qp.tol / 100,
+        allowance=zeros,
+        overlap=jnp.ones((), zeros.dtype),
+        travel=jnp.zeros((), zeros.dtype),
         # On a small problem more digits cost next to nothing, and derivatives need them.
-        goal=(0.02 if len(zeros) <= 256 else 0.88) * qp.tol,
+        goal=(0.02 if len(zeros) <= 256 else 0.88) * qp.tol * qp.unit,
         steps=jnp.int32(0),
         status=first_status(),
     )
@@ -89,7 +92,14 @@ def _solve_active_set(qp: QP, state: State) -> State:
     )
     inner = _solve_blocks(part, inner)
     beta = put(state.beta, rows, qp.shards.own(inner.beta))
-    return replace(state, beta=beta, cache=inner.cache, steps=inner.steps)
+    return replace(
+        state,
+        beta=beta,
+        cache=inner.cache,
+        steps=inner.steps,
+        travel=inner.travel,
+        overlap=inner.overlap,
+    )
 
 
 def _solve_blocks(qp: QP, state: State) -> State:
@@ -97,13 +107,17 @@ def _solve_blocks(qp: QP, state: State) -> State:
     (n, width), size = qp.points.shape, qp.sizes.block
     # Judging a small problem is cheap, and shows early when its goal is lost in rounding.
     budget = _STEP_WORK * min(n / 4096, 1) ** 2
+    # Pivoting fuses itself, behind a branch that a fused kernel cannot hold.
+    solve = _solve_block if qp.points.dtype == jnp.float64 else fused(_solve_block)
 
     def solve_one(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, work, _ = carry
         rows = state.chosen.rows
         K = state.cache.block(qp.kernel, qp.points, rows)
         limits = state.goal, state.residual, state.steps, qp.max_steps
-        after, change, steps = _solve_block(K, qp.box, state.beta, state.residuals, rows, *limits)
+        after, change, steps, travel, overlap = solve(
+            K, qp.box, state.beta, state.residuals, rows, state.travel, *limits
+        )
         beta = put(state.beta, rows, after)
         residuals, cache, batches = state.cache.subtract(
             state.residuals, qp.kernel, qp.points, rows, change, state.chosen.urgency
@@ -116,30 +130,41 @@ def _solve_blocks(qp: QP, state: State) -> State:
         state = replace(
             state, beta=beta, residuals=residuals, chosen=chosen, cache=cache, steps=steps
         )
+        state = replace(state, travel=travel, overlap=overlap)
         return state, work, moving & (chosen.gap > state.goal) & (work < budget)
 
     start = state, jnp.float32(0), state.current
     return jax.lax.while_loop(lambda carry: carry[2], solve_one, start)[0]
 
 
-@fused
 def _solve_block(
     K: Array,
     box: Box,
     beta: Array,
     residuals: Array,
     rows: Array,
+    travel: Array,
     goal: Array,
     gap: Array,
     steps: Array,
     max_steps: Array,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, ...]:
+    """The variables `rows` and their change, and the next steps, travel and overlap."""
     box, before, residuals = _pick(box, beta, residuals, rows)
-    goal = jnp.maximum(0.7 * goal, _BLOCK_SHARE * gap)
-    after, taken = solve_block(
-        K, box, before, residuals, goal, jnp.minimum(4 * len(rows), max_steps - steps)
-    )
-    return after, after - before, steps + taken
+    rough, fine = (jnp.maximum(0.7 * goal, share * gap) for share in (_BLOCK_SHARE, _PIVOT_SHARE))
+    limit = jnp.minimum(4 * len(rows), max_steps - steps)
+    after, taken = solve_block(K, box, before, residuals, rough, limit)
+    if K.dtype == jnp.float64:
+        cost = len(rows) // 4 + 1
+        pivots = (taken == limit) * jnp.minimum(limit, (max_steps - steps - taken) // cost)
+        after, pivots = finish_block(K, box, before, after, residuals, fine, pivots)
+        taken += cost * pivots
+    change, diagonal = after - before, abs(jnp.diagonal(K))
+    moved, trace = totals(jnp.where(change == 0, 0, change * diagonal * change), diagonal)
+    sample = K[:: len(K) // 8 + 1].ravel()
+    plain, squared = (each / len(sample) for each in totals(abs(sample), sample * sample))
+    overlap = (plain + jnp.sqrt(squared)) / 2 / (trace / len(K))
+    return after, change, steps + taken, travel + moved, overlap
 
 
 @fused

@@ -1,9 +1,10 @@
 """The working-set solver's problem, its sizes and its state."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.pytree import pytree, static
@@ -28,6 +29,7 @@ _CPU = _Device(active=4096, cache=1920, parallelism=1)
 _ACCELERATOR = _Device(active=16384, cache=16384, parallelism=2)
 # Block sizes by active rows: one or two blocks if tiny, and then larger as a round costs more.
 _BLOCKS = ((512, 256), (2048, 128), (16384, 512), (24576, 768), (math.inf, 1024))
+_PIVOTED_WHOLE = 768
 _WIDE = 100  # From here on, a kernel value costs far more than reading it from memory.
 
 
@@ -40,9 +42,10 @@ class Sizes(NamedTuple):
     batch: int
 
     @classmethod
-    def of(cls, rows: int, width: int, cache_entries: int, devices: int = 1) -> "Sizes":
+    def of(cls, rows: int, width: int, cache_mb: float, dtype: Any, devices: int = 1) -> "Sizes":
         """The sizes for (rows, width) points, where `rows` is `devices` times a `bucket` size."""
         device = _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
+        cache_entries = int(cache_mb * 2**20) // np.dtype(dtype).itemsize
         costly = device is _CPU and width >= COSTLY_WIDTH
         wanted = min(rows // (3 if costly else 4), device.active)
         wanted = max(wanted, min(rows // 6, 3 * device.active // 2), 512)
@@ -57,6 +60,8 @@ class Sizes(NamedTuple):
             block = min(block, 256 * device.parallelism)
         if costly:  # Compute few values that no variable turns out to need.
             block, batch = min(block, 512), 16 if active <= 24576 else batch
+        if dtype == np.float64:  # Pivoting needs all the free variables in one block.
+            block = min(max(block, rows if rows <= _PIVOTED_WHOLE else 256), active)
         return cls(min(block, rows), active, max(cache // batch, 1) * batch, batch)
 
 
@@ -69,7 +74,12 @@ def default_cache_mb() -> float:
 class QP:
     """A `Box` with K = kernel(points, points), started from the feasible `start`, or from zero.
 
-    With `shards`, these are one device's rows.
+    Attributes:
+        shards: if given, the arrays are one device's rows.
+        cancelled: (n,) the size of any coefficients that the model will hold beside β, and that
+            add only their rounding to its scores.
+        unit, differentiated: while it comes cheaply, the solver aims for `unit` times `tol`, and
+            for less if a derivative is being taken.
     """
 
     kernel: Kernel
@@ -80,6 +90,9 @@ class QP:
     max_steps: Array
     sizes: Sizes = static()
     shards: Shards = static(default=ONE_DEVICE)
+    cancelled: Array | None = None
+    unit: Array = 1.0
+    differentiated: Array | None = None
 
     @property
     def is_one_active_set(self) -> bool:
@@ -93,9 +106,11 @@ class State:
     Attributes:
         applied: the β that `residuals` are true for; it is `current` once it equals `beta`.
         chosen: the next active set, or the next block if there is one active set.
-        rounding: the estimated rounding error of a residual.
+        allowance: (n,) a bound on each residual's rounding error.
+        overlap: the typical |K| in the last block, as a share of its diagonal.
+        travel: the sum of all squared moves in feature space, each of which was rounded.
         goal: the gap to aim for, which leaves room for that error.
-        steps: pairs moved by SMO.
+        steps: pairs moved by SMO; a pivot counts as the pairs that would take as long.
     """
 
     beta: Array
@@ -104,7 +119,9 @@ class State:
     residuals: Array
     chosen: WorkingSet
     cache: RowCache
-    rounding: Array
+    allowance: Array
+    overlap: Array
+    travel: Array
     goal: Array
     steps: Array
     status: Array
@@ -112,3 +129,17 @@ class State:
     @property
     def residual(self) -> Array:
         return self.chosen.gap
+
+
+class Outcome(NamedTuple):
+    """What a certificate needs of the last state."""
+
+    beta: Array
+    residuals: Array
+    allowance: Array
+    status: Array
+    steps: Array
+
+    @classmethod
+    def of(cls, state: State) -> "Outcome":
+        return cls(state.beta, state.residuals, state.allowance, state.status, state.steps)

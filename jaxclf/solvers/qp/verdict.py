@@ -1,4 +1,7 @@
-"""Deciding whether the working-set solver is done, with its rounding error taken into account."""
+"""Each row's rounding allowance, and whether the working-set solver should go on.
+
+`CONVERGED` here says that the carried gap met its goal; `certificate.py` has the last word.
+"""
 
 from dataclasses import replace
 
@@ -7,91 +10,116 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import Status, first_status
-from jaxclf.solvers.primitives import maxima, take, totals
-from jaxclf.solvers.qp.box import Box, midpoint
+from jaxclf.kernels.rounding import Rounding
+from jaxclf.solvers.primitives import maxima, totals
+from jaxclf.solvers.qp.box import Box, margin_between, midpoint
 from jaxclf.solvers.qp.state import QP, State
 
-_AUDITED_ROWS = 32
+# A gap this far under the allowance is rounding alone.
+_NOISE_SHARE = 0.01
+# The steps, for any size and for each row, spent on going further than LIBSVM's rule does.
+_PATIENCE, _PATIENCE_PER_ROW = 200_000, 50
+# With fewer free variables, a derivative is spoilt by any one that should be at its bound.
+_MANY_FREE = 400
 
 
 def judge(qp: QP, before: State, state: State) -> State:
-    """`state` with its status and next goal."""
-    tol = qp.tol
+    """`state` with its allowances, its status and its next goal."""
+    tol, futile, shards = qp.tol, jnp.bool_(False), qp.shards
+    patience = _PATIENCE + _PATIENCE_PER_ROW * len(qp.points) * shards.devices
     if qp.box.group is not None:
-        # The distance between the two groups' biases is the unit in which the scores will be read.
+        # The margin is the unit in which the scores will be read. It is known only to the gap.
         floor, ceiling = qp.box.extremes(state.beta, state.residuals)
-        biases = midpoint(qp.shards.max(floor), -qp.shards.max(-ceiling))
-        tol *= jnp.clip((biases[0] - biases[1]) / 16, 1e-4, 1)
-    tallies = qp.shards.sum(
-        _tally(qp.box, state.beta, state.applied, before.applied, state.residuals)
+        margin = margin_between(midpoint(shards.max(floor), -shards.max(-ceiling)))
+        unit = jnp.maximum(margin, state.residual)
+        futile = (unit < tol) & (state.steps > patience)
+        tol *= jnp.minimum(unit / 8, 1)
+    rounding = qp.kernel.rounding(qp.points)
+    vectors = state.beta, state.applied, before.applied, state.residuals, qp.cancelled
+    tallies = shards.sum(_tally(qp.box, rounding, *vectors))
+    allowance, worst = _allowances(
+        qp.box.target, rounding, state.beta, state.residuals, tallies, state.travel, state.steps
     )
-    progress = state.residual, before.residual, before.rounding, state.steps, qp.max_steps
-    current, rounding, goal, status = _verdict(tol, _audit(qp, state), tallies, *progress)
-    return replace(state, current=current, rounding=rounding, goal=goal, status=status)
-
-
-def _audit(qp: QP, state: State) -> tuple[Array, ...]:
-    """For some rows at the margin: their drift, their squared noise, and a kernel value's size.
-
-    Computing residuals afresh shows the drift that the updates gathered, but not the noise in the
-    kernel values themselves, which the kernel estimates.
-    """
-    rows = state.chosen.rows[:: max(len(state.chosen.rows) * qp.shards.devices // _AUDITED_ROWS, 1)]
-    points, carried = qp.shards.gather(
-        (take(qp.points, rows), take(qp.box.target - state.residuals, rows))
-    )
-    K = qp.kernel.matrix(points, qp.points)
-    errors = [qp.kernel.rounding(each).astype(K.dtype) for each in (points, qp.points)]
-    terms = K * state.applied
-    # Multiples of 1/256 add up exactly, which keeps the audit's own rounding out of its finding.
-    whole = jnp.floor(256 * terms + 0.5) / 256
-    noise = (terms * (errors[0][:, None] + errors[1])) ** 2
-    parts = whole, terms - whole, noise, abs(K)
-    # Separate sums run faster, and one pass compiles faster; a middling problem audits seldom.
-    sums = totals(*parts) if 2**12 < len(qp.points) <= 2**16 else [part.sum(1) for part in parts]
-    whole, rest, noise, size = qp.shards.sum(sums)
-    return carried, whole, rest, noise, size / (len(qp.points) * qp.shards.devices)
+    progress = state.residual, before.residual, state.steps, qp.max_steps, futile
+    extra = qp.unit
+    if qp.differentiated is not None:
+        extra *= jnp.where(qp.differentiated, jnp.clip(tallies[3] / _MANY_FREE, 0.1, 1) ** 2, 1)
+    aim = jnp.where(state.steps > patience, tol, tol * extra).astype(allowance.dtype)
+    current, goal, status = _verdict(tol, aim, shards.max(worst), state.overlap, tallies, *progress)
+    if not qp.kernel.bounded:
+        allowance = jnp.full_like(allowance, jnp.inf)
+    return replace(state, current=current, allowance=allowance, goal=goal, status=status)
 
 
 @fused
 def _tally(
-    box: Box, beta: Array, applied: Array, last: Array, residuals: Array
+    box: Box,
+    rounding: Rounding,
+    beta: Array,
+    applied: Array,
+    last: Array,
+    residuals: Array,
+    cancelled: Array | None,
 ) -> tuple[Array, ...]:
     endless, curvature = jnp.isinf(box.upper - box.lower), beta * (box.target - residuals)
-    return totals(beta != applied, beta != last, endless, curvature, abs(beta))
+    reach = jnp.where(beta == 0, 0, abs(beta) * rounding.size)
+    plain, weighted = rounding.moments(beta)
+    if cancelled is not None:
+        plain += rounding.moments(cancelled)[0]
+    counts = beta != applied, beta != last, endless, box.is_free(beta)
+    return totals(*counts, curvature, reach, plain, weighted)
+
+
+@fused
+def _allowances(
+    target: Array,
+    rounding: Rounding,
+    beta: Array,
+    residuals: Array,
+    tallies: tuple[Array, ...],
+    travel: Array,
+    steps: Array,
+) -> tuple[Array, Array]:
+    """A bound on the error of each row's residual, and the largest among the support vectors."""
+    plain, weighted = tallies[-2:]
+    variance = rounding.largest_variance(plain + travel, weighted)
+    # Each update rounds the residual itself, and there is at most one for every four steps.
+    drift = (abs(target) + abs(residuals)) * (2 + jnp.sqrt(steps.astype(beta.dtype)) / 4)
+    allowance = jnp.finfo(beta.dtype).eps * (rounding.error(variance, target - residuals) + drift)
+    return allowance, maxima(jnp.where(beta == 0, 0, abs(allowance)), beta)[0]
 
 
 @fused
 def _verdict(
     tol: Array,
-    audit: tuple[Array, ...],
+    aim: Array,
+    allowance: Array,
+    overlap: Array,
     tallies: tuple[Array, ...],
     gap: Array,
     last_gap: Array,
-    last_rounding: Array,
     steps: Array,
     max_steps: Array,
+    futile: Array,
 ) -> tuple[Array, ...]:
-    carried, whole, rest, noise, size = audit
-    behind, moved, endless, curvature, length = tallies
-    epsilon = jnp.finfo(gap.dtype).eps
-    errors = jnp.maximum(abs(carried - whole - rest), epsilon / 2 * jnp.sqrt(noise))
-    rounding, scale = maxima(abs(1.25 * errors), size)
-    # With no bounds, 4·curvature / length² is the squared distance between two points of the
+    behind, moved, endless, _, curvature, reach = tallies[:6]
+    # With no bounds, 4·curvature / ‖β‖₁² is the squared distance between two points of the
     # classes' convex hulls, and a gap under 2 would mean that the classes are already separated.
-    touching = curvature / length / length <= max(64 * epsilon, 1e-9) * scale
-    # The gap counts as met only with room for the rounding at both its ends.
-    room = tol - 2 * rounding
-    hopeless = room <= 0.1 * tol
-    stalled = (moved == 0) & (gap == last_gap) & (rounding == last_rounding)
+    touching = curvature / reach / reach <= max(64 * jnp.finfo(gap.dtype).eps, 1e-12)
+    touching |= (reach == 0) & (steps > 0)
+    # Leave room for the allowance at both ends of the gap. If that is much, leave room only for the
+    # error that the rows at the margin will have once they are computed afresh.
+    afresh = jnp.clip(0.95 - 3 * jnp.fmin(overlap, 1) * allowance / tol, 0.05, 0.45)
+    share = jnp.maximum(0.92 - 2 * allowance / tol, afresh)
+    goal = jnp.fmax(jnp.minimum(share * tol, aim), _NOISE_SHARE * allowance)
+    stalled = (moved == 0) & (gap == last_gap)
     status = first_status(
-        (~jnp.isfinite(rounding + curvature), Status.OVERFLOW),
+        (~jnp.isfinite(allowance + curvature + gap), Status.OVERFLOW),
         (behind > 0, Status.RUNNING),
-        (gap <= room, Status.CONVERGED),
         ((endless > 0) & touching & (gap > 1.99), Status.NOT_SEPARABLE),
-        (hopeless & (gap <= 2 * rounding), Status.IMPRECISE),
+        (gap <= goal, Status.CONVERGED),
         (steps >= max_steps, Status.MAX_STEPS),
-        (stalled & (gap <= 100 * rounding), Status.IMPRECISE),
-        (stalled, Status.STALLED),
+        (stalled & (gap <= 100 * allowance), Status.IMPRECISE),
+        (stalled | futile, Status.STALLED),
     )
-    return behind == 0, rounding, 0.9 * jnp.where(hopeless, 2 * rounding, room), status
+    return behind == 0, 0.95 * goal, status
