@@ -5,12 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxclf import linear, svm
-from jaxclf.core.arrays import Array, map_tiles
+from jaxclf.core.arrays import Array, is_traced, map_tiles, precision
 from jaxclf.core.data import positive, unlabelled
-from jaxclf.core.info import Info, flag_invalid
+from jaxclf.core.info import Info, Status, flag_invalid
 from jaxclf.core.labels import Classes
 from jaxclf.core.members import Fit
 from jaxclf.core.model import Model
@@ -101,8 +103,14 @@ def _fit_on_features(
     by_newton = inner in _NEWTON_FITS and (bound | options).get("optimizer") is None
     megabytes = rows.X.shape[0] * features.size * features.vectors.dtype.itemsize / 2**20
     if by_newton and megabytes > cache_mb:
-        model, info = fit(rows.X, y, sample_weight=sample_weight, features=features, **options)
+        # The tiles are computed in the type of the fit, which must not be less than the map's.
+        X = rows.X.astype(np.float64) if features.vectors.dtype == np.float64 else rows.X
+        with precision(features.vectors.dtype):
+            model, info = fit(X, y, sample_weight=sample_weight, features=features, **options)
     else:
         stored = features(rows.X)
         model, info = fit(stored, y, sample_weight=sample_weight, **options)
+    if is_traced(features):  # It cannot change its type, so it says when it should have.
+        blurred = ~jax.lax.stop_gradient(features).is_precise_on(rows.X)
+        info = replace(info, status=jnp.where(blurred, Status.IMPRECISE.value, info.status))
     return FeatureModel(features, model), flag_invalid(info, rows.valid)

@@ -72,3 +72,38 @@ def test_a_million_rows_need_no_feature_matrix():
 
     rows = jax.ShapeDtypeStruct((10**6, 20), np.float32), jax.ShapeDtypeStruct((10**6,), np.int32)
     assert jax.jit(fit).lower(*rows).compile().memory_analysis().temp_size_in_bytes < 1e9
+
+
+def far_rows(kind):
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    y = X.sum(1) > 0
+    if kind == "wild cell":
+        X[0, 0] = 99999
+    else:
+        X[::2] += float(kind)
+    return X, y
+
+
+@pytest.mark.parametrize("cache_mb", [256, 0])
+@pytest.mark.parametrize("kind", ["wild cell", "3e3", "1e9"])
+def test_far_rows_as_landmarks_give_the_exact_svm(kind, cache_mb):
+    X, y = far_rows(kind)
+    model, _ = nystrom(jc.svm.fit_linear, 60, key=KEY)(X, y, kernel=RBF, cache_mb=cache_mb)
+    K = np.exp(-0.5 * ((X[:, None] - X) ** 2).sum(2))
+    exact = SVC(kernel="precomputed", tol=1e-6).fit(K, y).decision_function(K)
+    np.testing.assert_allclose(jc.decision_function(model, X), exact, atol=2e-3)
+
+
+def test_fourier_features_keep_the_distances_within_a_far_cluster():
+    X, _ = far_rows("1e9")
+    features = jc.kernels.fourier_features(RBF, X, 4000, key=KEY)(X)
+    K = np.exp(-0.5 * ((X[:, None] - X) ** 2).sum(2))
+    np.testing.assert_allclose(features @ features.T, K, atol=0.08)
+
+
+@pytest.mark.parametrize("combinator", [nystrom, fourier])
+def test_a_traced_map_says_when_its_rows_are_too_far_apart(combinator):
+    near, y = far_rows("0")
+    fit = combinator(jc.linear.fit_logistic, 16, key=KEY)
+    status = jax.jit(lambda X: fit(X, y, kernel=RBF)[1].status)
+    assert (status(near), status(far_rows("3e3")[0])) == (jc.Status.CONVERGED, jc.Status.IMPRECISE)

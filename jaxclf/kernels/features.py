@@ -3,6 +3,7 @@
 import functools
 import math
 import numbers
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,12 +13,14 @@ import numpy as np
 from jaxclf.core.arrays import (
     Array,
     as_leaf,
+    is_staged,
     is_traced,
     map_tiles,
     matmul,
     namespace,
     on_host,
     pad_rows,
+    precision,
     working_dtype,
 )
 from jaxclf.core.data import Data, unlabelled
@@ -32,6 +35,7 @@ from jaxclf.kernels.standard import RBF, Laplacian, Precomputed
 __all__ = ["FeatureMap", "fourier_features", "nystrom_features"]
 
 _TILE_ENTRIES = 2**21
+_LARGEST_ERROR = 1e-4  # Of a kernel value or a phase; past it, a concrete map is in float64.
 
 
 @pytree
@@ -65,6 +69,18 @@ class FeatureMap(Model):
     def scores(self, X: Array) -> Array:
         rows = min(len(X), max(_TILE_ENTRIES // self.size, 1))
         return map_tiles(lambda _, tile: self.of_points(tile), self.points(X, len(X)), rows)
+
+    def is_precise_on(self, X: Array) -> Any:
+        """Whether rounding in this map's type leaves the features of these rows their meaning."""
+        if not isinstance(self.basis, Cosine):
+            with precision(self.vectors.dtype):
+                return on_host(_value_error(self.basis, self.vectors)) <= _LARGEST_ERROR
+        # A phase is as uncertain as its terms are large. The largest in each column will do.
+        xp, X = namespace(self, X), dense(X) if is_traced(X) else X
+        ends = (dense(end).ravel() - self.origin for end in (X.min(0), X.max(0)))
+        typical = xp.median(abs(on_host(self.vectors)[:, :-1]), 0)
+        turns = xp.linalg.norm(xp.maximum(*map(abs, ends)) * typical)
+        return 2 * np.pi * turns * np.finfo(self.vectors.dtype).eps <= _LARGEST_ERROR
 
     def points(self, X: Array, rows: int) -> Array:
         """Dense `X` as `basis` takes it, padded to `rows`: centred, and with a 1 for the phase."""
@@ -103,9 +119,14 @@ def nystrom_features(
     rows, drawn = map(on_host, _draw(key, data.weight.astype(dtype), size))
     chosen = jnp.asarray(dense(data.X))[rows] if is_traced(data.X, rows) else dense(data.X[rows])
     vectors = pad_rows(chosen, size, dtype, origin)
+    if not is_staged(kernel, vectors) and _value_error(kernel, vectors) > _LARGEST_ERROR:
+        dtype = np.dtype(np.float64)
+        vectors = pad_rows(chosen, size, dtype, origin)
     K = gram(kernel, vectors) * drawn * drawn[:, None]
     # Equal or nearly equal landmarks make K singular. This ridge is at the level of its rounding.
-    ridge = max(np.finfo(dtype).eps, 1e-12) * 2 * K.trace() + np.finfo(dtype).tiny ** 0.5
+    # It follows each landmark's own norm, so that one wild row does not drown the others.
+    ridge = max(np.finfo(dtype).eps, 1e-14) * 2 * size * abs(K.diagonal())
+    ridge += np.finfo(dtype).tiny ** 0.5
     if is_traced(K):
         factor = jnp.linalg.cholesky(K + ridge * jnp.eye(size, dtype=dtype))
         inverse: Array = jax.scipy.linalg.solve_triangular(
@@ -127,9 +148,11 @@ def fourier_features(
     """
     kernel, data, origin = _checked(kernel, X, size, sample_weight)
     width = data.X.shape[1]
-    waves = _waves(kernel, key, (size, width), working_dtype(data.X))
-    vectors, amplitudes = (as_leaf(array) for array in waves)
-    return FeatureMap(Cosine(), vectors, amplitudes, origin, width)
+    vectors, amplitudes = _waves(kernel, key, (size, width), working_dtype(data.X))
+    features = FeatureMap(Cosine(), as_leaf(vectors), as_leaf(amplitudes), origin, width)
+    if is_staged(features, data.X) or features.is_precise_on(data.X):
+        return features
+    return replace(features, vectors=np.float64(vectors), mixing=np.float64(amplitudes))
 
 
 @pytree
@@ -175,6 +198,16 @@ def _draw(key: Array, weight: Array, size: int) -> tuple[Array, Array]:
         jnp.log(weight) + jax.random.gumbel(key, weight.shape, weight.dtype), size
     )
     return rows, weight[rows] > 0
+
+
+@jax.jit
+def _value_error(kernel: Kernel, vectors: Array) -> Array:
+    """The largest relative error of a kernel value; more for values that dwarf a margin of 1."""
+    rounding = kernel.rounding(vectors)
+    return (
+        jnp.finfo(vectors.dtype).eps
+        * (jnp.maximum(rounding.size**2 / 100, 1) * rounding.relative).max()
+    )
 
 
 def _inverse_factor(K: np.ndarray) -> np.ndarray:
