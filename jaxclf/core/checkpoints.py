@@ -43,16 +43,19 @@ class Checkpointer:
         self.path, self.seconds, self.saved_at = path, seconds, time.monotonic()
 
     @classmethod
-    def of(cls, programs: Iterable[str], problem: Any) -> "Checkpointer | None":
+    def of(cls, programs: Iterable[jax.stages.Traced], problem: Any) -> "Checkpointer | None":
         """The checkpointer of this problem, or None outside `checkpoint`.
 
-        `programs` are the texts of the solver's traced code. Unlike the names of the caller's
+        `programs` are the solver's traced code. Unlike the names of the caller's
         functions, they hold all that those compute, and the values that they captured.
         """
         if (settings := _settings.get()) is None:
             return None
-        digest = hashlib.sha256("".join(programs).encode())
-        for array in map(_to_numpy, jax.tree.leaves(problem)):
+        digest, values = hashlib.sha256(), jax.tree.leaves(problem)
+        for program in programs:
+            digest.update(program.lower().as_text().encode())
+            values.extend(_constants(program.jaxpr))
+        for array in map(_to_numpy, values):
             digest.update(f"{array.dtype}{array.shape}".encode())
             digest.update(np.ascontiguousarray(array).data)
         return cls(settings[0] / f"{digest.hexdigest()[:32]}.npz", settings[1])
@@ -91,6 +94,23 @@ class Checkpointer:
             np.savez(buffer := io.BytesIO(), **arrays)
             write_atomically(self.path, buffer.getvalue())
             self.saved_at = time.monotonic()
+
+
+def _constants(part: Any) -> Iterator[Any]:
+    """The arrays within a jaxpr. Newer JAX releases keep large ones out of a program's text."""
+    from jax.extend.core import ClosedJaxpr, Jaxpr, Literal  # Slow to import, and seldom needed.
+
+    if isinstance(part, tuple | list):
+        for each in part:
+            yield from _constants(each)
+    elif isinstance(part, Literal):
+        yield from [part.val] if np.ndim(part.val) else []
+    elif isinstance(part, ClosedJaxpr | Jaxpr):
+        yield from getattr(part, "consts", ())
+        program = getattr(part, "jaxpr", part)
+        for equation in program.eqns:
+            yield from _constants([*equation.invars, *equation.params.values()])
+        yield from _constants(program.outvars)
 
 
 def _is_saved(path: Any) -> bool:

@@ -43,7 +43,7 @@ def solve(
     start, steps = _jitted(_start, True), 8 if small else 1
     state = start(init, problem)
     calls = (start, init, problem), (advance, step, problem, state, np.int32(steps))
-    programs = (function.lower(*arguments).as_text() for function, *arguments in calls)
+    programs = (function.trace(*arguments) for function, *arguments in calls)
     if checkpointer := Checkpointer.of(programs, problem):
         state = checkpointer.restore(state)
     while True:
