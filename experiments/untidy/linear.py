@@ -101,39 +101,44 @@ def _run(name: str, shape: Shape, rng: np.random.Generator) -> list[Finding]:
     return [finding._replace(detail=f"{detail}; {finding.detail}") for finding in findings]
 
 
-def _excess(stated: Stated, model: Any, dtype: Any) -> tuple[float, float, float]:
-    """In units of `tol`, how far the model is above the best that a reference finds; the same for
-    the peer; and the model's objective."""
-    ours, peer = stated.value(model.w, model.b), stated.peer()
-    best = min(stated.minimum(min(ours, peer)), peer)
+def _excess(stated: Stated, value: float, best: float, dtype: Any) -> float:
+    """How far `value` is above `best`, in units of `tol`; NaN if no reference found anything."""
     # Where a perfect fit exists, a relative distance needs a floor: the documented one.
     nothing = np.zeros(stated.X.shape[1] * stated.outputs)
     if stated.loss == "squares":
-        floor = np.finfo(dtype).eps * stated.value(nothing, np.average(stated.y, None, stated.weight))
+        level = np.average(stated.y, weights=stated.weight)
+        floor = max(np.finfo(dtype).eps, 1e-10) * stated.value(nothing, level)
     else:
         floor = 1e-6 * stated.value(nothing, 0) * (stated.ridge + stated.lasso == 0)
-    if best == np.inf:
-        return np.nan, np.nan, ours
-    scale = _TOL * (min(best, ours) + floor) + 1e-300
-    return (ours - best) / scale, (peer - min(best, ours)) / scale, ours
+    return (value - best) / (_TOL * (min(best, value) + floor) + 1e-300)
+
+
+def _checked(way: str, stated: Stated, model: Any, info: jc.Info) -> Finding:
+    dtype, converged = np.float64 if way == "concrete" else np.float32, bool(info.converged)
+    if way == "jitted" and not converged:
+        return Finding(way, False, np.nan, detail=repr(info))
+    ours = stated.value(model.w, model.b)
+    best = stated.minimum(ours)
+    # The peer is slow, so it is asked only where we failed, or the reference fell short of us.
+    peer = np.inf if converged and _excess(stated, best, ours, dtype) < 1 else stated.peer()
+    succeeded = _excess(stated, peer, min(best, ours), dtype) <= SLACK
+    error = _excess(stated, ours, min(best, peer), dtype) if min(best, peer) < np.inf else np.nan
+    return Finding(way, converged, error, succeeded, repr(info))
 
 
 def _concrete(name: str, stated: Stated, C: float) -> Finding:
     try:
-        model, info = fit(name, stated.X, stated.y, stated.weight, C)
+        return _checked("concrete", stated, *fit(name, stated.X, stated.y, stated.weight, C))
     except jc.FitError as error:
         return Finding("concrete", False, np.inf, stated.peer() < np.inf, str(error))
-    error, peer, _ = _excess(stated, model, np.float64)
-    return Finding("concrete", bool(info.converged), error, peer <= SLACK, repr(info))
 
 
 _jitted_fit = jax.jit(fit, static_argnums=0)
 
 
 def _jitted(name: str, stated: Stated, C: float) -> Finding:
-    model, info = _jitted_fit(name, _on_device(stated.X), stated.y, stated.weight, C)
-    error = _excess(stated, model, np.float32)[0] if info.converged else np.nan
-    return Finding("jitted", bool(info.converged), error, detail=repr(info))
+    X = _on_device(stated.X)
+    return _checked("jitted", stated, *_jitted_fit(name, X, stated.y, stated.weight, C))
 
 
 def _on_device(X: Any) -> Any:

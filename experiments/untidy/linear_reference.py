@@ -76,7 +76,10 @@ class Stated(NamedTuple):
             objective += cp.sum(cp.abs(scale * self.lasso * w))
         try:
             cp.Problem(cp.Minimize(objective)).solve(
-                cp.CLARABEL, canon_backend=cp.SCIPY_CANON_BACKEND, max_threads=1, accept_unknown=True
+                cp.CLARABEL,
+                canon_backend=cp.SCIPY_CANON_BACKEND,
+                max_threads=1,
+                accept_unknown=True,
             )
         except cp.SolverError:
             return np.inf
@@ -89,7 +92,9 @@ class Stated(NamedTuple):
         """The objective of scikit-learn's model, from its most reliable solver for the problem."""
         C, penalty = self.C, self.ridge + self.lasso
         if self.loss == "squares" and self.lasso:
-            model = linear_model.ElasticNet(penalty / self.weight.sum(), l1_ratio=self.lasso / penalty)
+            model = linear_model.ElasticNet(
+                penalty / self.weight.sum(), l1_ratio=self.lasso / penalty
+            )
         elif self.loss == "squares":
             model = linear_model.Ridge(penalty) if penalty else linear_model.LinearRegression()
         elif self.loss in ("logistic", "softmax"):

@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.info import Info, Status
 
-__all__ = ["marks_invalid", "nan_unless"]
+__all__ = ["derivative_if", "marks_invalid", "nan_unless"]
 
 
 def marks_invalid(fit: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any, Info]]:
@@ -37,6 +37,15 @@ def nan_unless(valid: Any, value: Array) -> Array:
     if valid is True:
         return value
     return value * namespace(valid).where(valid, np.float32(1), np.float32(np.nan))
+
+
+@jax.custom_jvp
+def derivative_if(exists: Array, value: Array) -> Array:
+    """`value`, whose derivative is NaN wherever it does not exist."""
+    return value
+
+
+derivative_if.defjvps(None, lambda t, _, exists, value: t * jnp.where(exists, 1, jnp.nan))
 
 
 def _may_move(leaf: Any) -> bool:

@@ -9,14 +9,15 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, is_traced, namespace, pad_rows
 from jaxclf.core.info import Info, Status
+from jaxclf.core.invalid import derivative_if
 from jaxclf.linear.bias import middle_bias
-from jaxclf.solvers.newton.certificate import snapped
+from jaxclf.solvers.newton.certificate import primal_at, snapped
 from jaxclf.solvers.newton.derivative import attach_derivatives
 from jaxclf.solvers.newton.objective import Objective, Problem
 from jaxclf.solvers.newton.progress import share_of
 from jaxclf.solvers.newton.repair import repaired_gap
 from jaxclf.solvers.newton.solver import State
-from jaxclf.solvers.newton.terms import Hinge
+from jaxclf.solvers.newton.terms import Hinge, Squares
 
 __all__ = ["Answer", "differentiable", "read", "rescored"]
 
@@ -118,6 +119,8 @@ def _with_middle_bias(problem: Problem, answer: Answer, state: State, image: Arr
 def differentiable(objective: Objective, answer: Answer, state: State) -> Answer:
     """`answer`, with the derivatives of its point and value in `objective`."""
     point = attach_derivatives(objective, answer.point, state)
+    if not isinstance(objective.loss, Squares):  # Separated classes have no minimum to move.
+        point = derivative_if(answer.value >= answer.floor, point)
     image = objective.image(point)
     if _has_bias_interval(objective):
         bias = middle_bias(objective, point[:, -1:], image, state.multiplier, np.inf)[0]
@@ -131,21 +134,30 @@ def _anchored(value: Array, motion: Array) -> Array:
     return value + (motion - jax.lax.stop_gradient(motion))
 
 
-def rescored(problem: Problem, answer: Answer, scores: Array) -> Answer:
-    """`answer`, charged with the difference that these (n, m) scores make to its objective."""
+def rescored(problem: Problem, answer: Answer, scores: Array, blur: Array) -> tuple[Answer, Array]:
+    """`answer` for a model with these (n, m) scores, good to `blur`; and the stretch that it needs.
+
+    The residual is charged with the difference that the scores make to the objective.
+    """
     objective = replace(problem.objective, design=None)
-    scores = pad_rows(scores, objective.weight.shape[1], objective.weight.dtype).T
-    found = _rescored(objective, problem.tol, answer, scores)
+    rows, dtype = objective.weight.shape[1], objective.weight.dtype
+    scores, blur = (pad_rows(array, rows, dtype).T for array in (scores, blur))
+    found = _rescored(objective, problem.tol, answer, scores, blur)
     return found if is_traced(found) else jax.device_get(found)
 
 
 @jax.jit
-def _rescored(objective: Objective, tol: Array, answer: Answer, scores: Array) -> Answer:
+def _rescored(
+    objective: Objective, tol: Array, answer: Answer, scores: Array, blur: Array
+) -> tuple[Answer, Array]:
     point, before = jax.lax.stop_gradient((answer.point, answer.value))
-    losses = objective.total(objective.weight * objective.loss.value(scores))
-    value = objective.penalty(point, None) + jnp.where(losses > 0, objective.loss.C * losses, 0)
-    change = jnp.where(jnp.isfinite(value), value - before, 0)
-    residual = answer.residual + share_of(abs(value - before), before, answer.floor)
+    found = primal_at(objective, point.at[:, -1].set(0), scores, blur)
+    loss = objective.loss
+    risks = objective.weight * (loss.value(found.scores) - loss.value(found.stretch * scores))
+    risk = jnp.sqrt(objective.total(jnp.maximum(risks, 0) ** 2))
+    change = abs(found.value - before) + jnp.where(risk > 0, loss.C * risk, 0)
+    residual = answer.residual + share_of(change, before, answer.floor)
     lost = (answer.status == Status.CONVERGED.value) & ~(residual <= tol)
     status = jnp.where(lost, Status.IMPRECISE.value, answer.status)
-    return answer._replace(status=status, residual=residual, value=answer.value + change)
+    value = _anchored(found.value, answer.value)
+    return answer._replace(status=status, residual=residual, value=value), found.stretch

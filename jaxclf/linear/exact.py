@@ -1,23 +1,24 @@
 """The default way to fit a linear model: state its `Objective`, and run Newton's method."""
 
 import functools
+import math
+import operator
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, namespace, pad_rows
+from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, matmul, namespace, pad_rows
 from jaxclf.core.certify import with_enough_digits
 from jaxclf.core.info import Info
 from jaxclf.core.loop import solve
 from jaxclf.core.mesh import row_shards
-from jaxclf.core.sparse import is_sparse
+from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.linear import least_norm
 from jaxclf.linear.answer import Answer, differentiable, read, rescored
 from jaxclf.linear.criterion import Criterion
-from jaxclf.linear.frame import Frame
-from jaxclf.linear.model import LinearModel
+from jaxclf.linear.frame import Frame, spans_rows
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers.implicit import is_differentiated
 from jaxclf.solvers.newton import solver as newton
@@ -26,15 +27,17 @@ from jaxclf.solvers.newton.feature_design import feature_design
 from jaxclf.solvers.newton.objective import Objective, Problem
 from jaxclf.solvers.newton.terms import Absolute
 
-__all__ = ["constant", "fit_exactly", "state_objective", "state_problem"]
+__all__ = ["FEW_CELLS", "constant", "fit_exactly", "state_objective", "state_problem"]
 
 # Up to this many entries of X, float64 and full accuracy cost little.
 _SMALL = 2**15
 _DEFAULT_TOL = 1e-4
 # With more features than this, and than rows, the weights are held as coefficients of the rows.
 _WIDE = 1024
-# The most rows or features, whichever are fewer, for which a basis of the rows is computed.
-_LARGEST_BASIS = 2048
+# A cell that is this many times the median one.
+_GIANT = 1e4
+#: A sparse matrix of up to this many cells may be expanded.
+FEW_CELLS = 2**24
 
 
 def fit_exactly(
@@ -57,23 +60,23 @@ def fit_exactly(
     tight, rows = small or dtype == np.float64, n if staged else bucket(n)
     stored, plain = settings.features is None, criterion.lasso is None
     wide = stored and plain and d > max(n, _WIDE) and settings.init is None and not row_shards()
-    rotates = stored and plain and not (staged or is_sparse(X)) and min(n, d) <= _LARGEST_BASIS
     free = stored and criterion.is_unpenalised()
+    # Without a factorisation, a first attempt on such rows would only use up its steps.
+    lopsided = stored and not staged and (is_sparse(X) or d > _WIDE) and _has_giants(X)
 
     def attempt(dtype: Any, rough: Any) -> tuple[tuple[Array, Array], Info]:
-        careful = rough is not None or (free and dtype == np.float64 and not staged)
+        careful = rough is not None or lopsided or (free and dtype == np.float64 and not staged)
         own, first, in_rows = frame, start, wide and not careful
-        if careful and rotates:
-            own = frame.rotated(X, weight)
+        given = dense(X) if (rough is not None or lopsided) and n * d <= FEW_CELLS else X
+        if careful and stored and plain:
+            own = frame.rotated(given, weight)
             first = own.into(*frame.back(start))
-        design = _design(X, own, settings, rows, dtype)
+        design = _design(given, own, settings, rows, dtype)
         objective = state_objective(design, rows, target, weight, criterion, settings, dtype)
         problem = state_problem(objective, first, settings, _DEFAULT_TOL, tight)
         problem = _with_rounding(problem, own, dtype if staged else np.float64)
         if staged and settings.tol is None:  # Which rows are on a kink shows in the last digits.
-            every_digit = state_problem(objective, first, settings, _DEFAULT_TOL, True).aim
-            aim = jax.numpy.where(is_differentiated(objective), every_digit, problem.aim)
-            problem = replace(problem, aim=aim)
+            problem = replace(problem, aim=problem.aim * ~is_differentiated(objective))
         state = solve(
             newton.init,
             newton.step,
@@ -88,14 +91,22 @@ def fit_exactly(
             answer = differentiable(objective, answer, state)
         w, b = own.back(answer.point if staged else np.asarray(answer.point, np.float64))
         if own.basis is not None:
-            answer = rescored(problem, answer, _scores(X, w, b, own))
-        elif free and (careful or (staged and not is_sparse(X))):
+            answer, stretch = rescored(problem, answer, *_scores(X, w, b, own))
+            w, b = stretch.T * w, stretch[:, 0] * b
+        if free and (not is_sparse(X) if staged else careful and not spans_rows(given)):
             w, b, answer = _of_least_norm(X, own, weight, problem, answer, w, b)
         return (w, b), answer.info()
 
-    first_dtype = np.float64 if tight and not staged else dtype
-    retries = not (free and first_dtype == np.float64)
-    return with_enough_digits(attempt, first_dtype, retry_float64=retries)
+    first_dtype = np.float64 if lopsided or (tight and not staged) else dtype
+    return with_enough_digits(attempt, first_dtype, retry_float64=not lopsided)
+
+
+def _has_giants(X: Any) -> bool:
+    values = X.data if is_sparse(X) else X.ravel("K")
+    sample = abs(values[:: len(values) // 1000 + 1])
+    return sample.any() and max(values.max(), -values.min()) > _GIANT * np.median(
+        sample[sample > 0]
+    )
 
 
 def _design(X: Any, frame: Frame, settings: Settings, rows: int, dtype: Any) -> Any:
@@ -109,7 +120,9 @@ def _with_rounding(problem: Problem, frame: Frame, model_dtype: Any) -> Problem:
     """`problem`, told how the model that is returned will round."""
     eps, dtype = np.finfo(model_dtype).eps, problem.objective.weight.dtype
     offsets = frame.offsets(problem.objective.design.width)
-    return replace(problem, offset_rounding=_cast(eps * offsets, dtype), resolution=dtype.type(eps))
+    return replace(
+        problem, offset_rounding=_cast(eps / 2 * offsets, dtype), resolution=dtype.type(eps)
+    )
 
 
 def _in_row_space(problem: Problem) -> Problem:
@@ -118,25 +131,30 @@ def _in_row_space(problem: Problem) -> Problem:
     return replace(problem, objective=replace(problem.objective, design=design), start=start)
 
 
-def _scores(X: Any, w: Array, b: Array, frame: Frame) -> Array:
-    """What the returned model makes of the caller's rows, less the targets' level."""
+def _scores(X: Any, w: Array, b: Array, frame: Frame) -> tuple[Array, Array]:
+    """What a model makes of the caller's rows, less the targets' level; and its rounding."""
+    X, w, b = constant((X, w, b))
+    xp, product = namespace(w), matmul if is_traced(w) else operator.matmul
+    # Each term that joins a large partial sum adds its own rounding.
+    growth = 0.5 + math.sqrt(X.size / X.shape[0]) / 8
     with np.errstate(all="ignore"):
-        scores = LinearModel(w, b).scores(X) if is_traced(X, w) else X @ w + b
-        return scores - frame.level
+        terms = xp.sqrt(product(X * X.astype(w.dtype), w * w) + b * b)
+        return product(X, w) + b - frame.level, np.finfo(w.dtype).eps * growth * terms
 
 
 def _of_least_norm(
     X: Any, frame: Frame, weight: Array, problem: Problem, answer: Answer, w: Array, b: Array
 ) -> tuple[Array, Array, Answer]:
     """The weights projected on the rows' span, wherever that keeps their certificate."""
+    frame = frame._replace(basis=None)
     rows, xp = frame.rows(X, X.shape[0], w.dtype), namespace(w)
     project = least_norm.project if is_traced(w) else least_norm.project_iteratively
     used, bias = weight.max(1) > 0, problem.objective.bias
     shorter = project(rows, used, bias, w)
-    shift = LinearModel(w - shorter, 0).scores(rows) if is_traced(w) else rows @ (w - shorter)
+    shift = matmul(rows, w - shorter) if is_traced(w) else rows @ (w - shorter)
     biases = answer.point[:, -1] + bias * (used[:, None] * shift).sum(0) / used.sum()
     shorter, biases = frame.back(xp.column_stack([shorter.T, biases]))
-    moved = rescored(problem, answer, constant(_scores(X, shorter, biases, frame)))
+    moved, _ = rescored(problem, answer, *_scores(X, shorter, biases, frame))
     keep = moved.residual <= xp.maximum(problem.tol, answer.residual + problem.tol)
     keep &= moved.status <= answer.status
     answer = jax.tree.map(functools.partial(xp.where, keep), moved, answer)

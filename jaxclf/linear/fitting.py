@@ -11,7 +11,7 @@ from jaxclf.core.data import Data
 from jaxclf.core.info import Info, conclude, flag_invalid
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.linear.criterion import Criterion
-from jaxclf.linear.exact import constant, fit_exactly
+from jaxclf.linear.exact import FEW_CELLS, constant, fit_exactly
 from jaxclf.linear.frame import Frame, origin_of
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
@@ -23,7 +23,7 @@ from jaxclf.solvers.newton.terms import Logistic, Softmax, Squares
 __all__ = ["descend", "fit_columns", "fit_model", "sink_absent"]
 
 # Sparse rows are expanded if that at most triples their size, or if they are narrow and few.
-_FULL_ENOUGH, _NARROW, _FEW_ENTRIES = 0.1, 1024, 2**24
+_FULL_ENOUGH, _NARROW = 0.1, 1024
 _DESCENT_TOL = 1e-6
 
 
@@ -61,7 +61,7 @@ def fit_columns(
     valid, X, (n, d) = criterion.valid & settings.check(), data.X, data.X.shape
     dtype, weight = working_dtype(X), data.weight[:, None] * factor
     if is_sparse(X) and (
-        len(X.data) >= _FULL_ENOUGH * n * d or (d <= _NARROW and n * d <= _FEW_ENTRIES)
+        len(X.data) >= _FULL_ENOUGH * n * d or (d <= _NARROW and n * d <= FEW_CELLS)
     ):
         X = dense(X)
     origin, level = None, 0

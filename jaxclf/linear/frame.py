@@ -6,9 +6,14 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, is_traced, namespace, pad_rows
 from jaxclf.core.data import Data, trimmed_mean
-from jaxclf.core.sparse import dense, is_sparse
+from jaxclf.core.sparse import as_sparse, dense, is_sparse
 
-__all__ = ["Frame", "origin_of"]
+__all__ = ["Frame", "origin_of", "spans_rows"]
+
+# The most rows or features, whichever are fewer, for which a basis of the rows is computed.
+_LARGEST_BASIS = 2048
+# Beyond that, the most columns to turn, and how many times the median size they have.
+_MOST_TURNED, _LARGE = 64, 30
 
 
 class Frame(NamedTuple):
@@ -20,15 +25,17 @@ class Frame(NamedTuple):
 
     origin: Array | None
     level: Array
-    basis: np.ndarray | None = None
+    basis: Any = None
 
     def rows(self, X: Any, count: int, dtype: Any) -> Any:
         """The rows in this frame; dense ones are padded to `count`."""
-        if is_sparse(X):
-            return X if self.origin is None else _shifted(X, self.origin)
+        if not is_sparse(X):
+            X = pad_rows(X, count, dtype, self.origin)
+        elif self.origin is not None:
+            X = _shifted(X, self.origin)
         if self.basis is None:
-            return pad_rows(X, count, dtype, self.origin)
-        return pad_rows(X, count, dtype, self.origin) @ self.basis
+            return X
+        return as_sparse(X @ self.basis) if is_sparse(X) else X @ self.basis
 
     def into(self, w: Array, b: Array) -> Array:
         """The point of the caller's (d, m) weights and (m,) biases."""
@@ -41,36 +48,44 @@ class Frame(NamedTuple):
         return w, point[:, -1] + self.level - self._at_origin(w)
 
     def offsets(self, width: int) -> Array:
-        """(width + 1,) the sizes that cancel in the caller's scores, by weight and in the bias."""
-        xp = namespace(self)
-        sizes = np.zeros(width) if self.origin is None else abs(self.origin)
-        if self.basis is not None and self.origin is not None:
-            sizes = sizes @ abs(self.basis)
+        """(width + 1,) the sizes that cancel in the caller's scores, by weight and in the bias.
+
+        With a basis they depend on the whole point, and the model must be scored to learn them.
+        """
+        xp, known = namespace(self), self.origin is not None and self.basis is None
+        sizes = abs(self.origin) if known else np.zeros(width)  # type: ignore[arg-type]
         return xp.append(sizes, xp.max(abs(xp.asarray(self.level))))
 
-    def rotated(self, X: np.ndarray, weight: np.ndarray) -> "Frame":
-        """This frame with a basis of the rows' span in which the columns are nearly orthogonal.
+    def rotated(self, X: Any, weight: np.ndarray) -> "Frame":
+        """This frame with a basis in which large columns are orthogonal, as a Hessian needs.
 
-        That takes away what makes a Hessian hard to invert. Weights in the span have the least
-        norm. The basis comes from Stewart's QLP decomposition, which unlike an SVD keeps the digits
-        of small columns beside large ones. Columns that differ only by rounding count as one.
+        If `spans_rows(X)`, it is a basis of the rows' span, so that weights have the least norm.
+        Otherwise only the largest columns turn, among themselves.
         """
-        used = weight.any(1)
-        share = weight[used].sum(1) / weight.sum()
-        with np.errstate(all="ignore"):
-            X = X[used].astype(np.float64)
-            size, rows = np.sqrt(share @ X**2), X if self.origin is None else X - self.origin
-        if not np.isfinite(size).all():  # The solver reports the overflow.
+        if spans_rows(X):
+            return self._replace(basis=_row_space(X, weight, self.origin))
+        from scipy.sparse import block_diag, eye_array
+
+        with np.errstate(over="ignore"):
+            moved = self.rows(X, X.shape[0], np.float64)
+            sizes = np.sqrt((moved * moved).sum(0))
+        order = np.argsort(-sizes)
+        count = min((sizes > _LARGE * np.median(sizes[sizes > 0])).sum(), _MOST_TURNED)
+        if count < 2:
             return self
-        rows = rows if self.origin is None else rows - share @ rows
-        noise = np.finfo(float).eps * (8 + np.sqrt(max(X.shape))) * size
-        # Wild cells must not make the other rows' variation pass for rounding.
-        typical = trimmed_mean(abs(X[:: -(-len(X) // 256)]))
-        noise = np.where(typical > 0, np.minimum(noise, 1e-4 * typical), noise)
-        return self._replace(basis=_row_space(np.sqrt(share)[:, None] * rows, noise))
+        large = order[:count]
+        origin = None if self.origin is None else self.origin[large]
+        turn = _row_space(dense(X[:, large]), weight, origin)
+        blocks = block_diag([turn, eye_array(len(order) - count)], "csr")
+        return self._replace(basis=blocks[np.argsort(order)])
 
     def _at_origin(self, w: Array) -> Array:
         return 0 if self.origin is None else (self.origin[:, None] * w).sum(0)
+
+
+def spans_rows(X: Any) -> bool:
+    """Whether a basis of these concrete rows is affordable."""
+    return not is_sparse(X) and min(X.shape) <= _LARGEST_BASIS
 
 
 def origin_of(data: Data) -> Array | None:
@@ -94,16 +109,28 @@ def _shifted(X: Any, origin: np.ndarray) -> Any:
     return X - csr_array(np.ones((X.shape[0], 1))) @ csr_array(origin[None])
 
 
-def _row_space(rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """(d, min(n, d)) orthonormal columns that span the rows, and then columns of zeros."""
+def _row_space(X: np.ndarray, weight: np.ndarray, origin: np.ndarray | None) -> np.ndarray:
+    """(d, min(n, d)) orthonormal columns that span the centred rows, and then columns of zeros.
+
+    This is Stewart's QLP decomposition, which unlike an SVD keeps the digits of small columns
+    beside large ones. Columns that differ only by rounding count as dependent.
+    """
     from scipy.linalg import qr
 
-    R = np.linalg.qr(rows, mode="r") if len(rows) > len(noise) else rows
+    basis, used = np.zeros((X.shape[1], min(X.shape))), weight.any(1)
+    share, X = weight[used].sum(1) / weight.sum(), np.clip(X[used], -1e150, 1e150, dtype=float)
+    noise = np.finfo(float).eps * (8 + np.sqrt(max(X.shape))) * np.sqrt(share @ X**2)
+    # Wild cells must not make the other rows' variation pass for rounding.
+    typical = trimmed_mean(abs(X[:: -(-len(X) // 256)]))
+    noise = np.where(typical > 0, np.minimum(noise, 1e-4 * typical), noise)
+    if origin is not None:
+        X -= origin
+        X -= share @ X
+    X *= np.sqrt(share)[:, None]
+    R = np.linalg.qr(X, mode="r") if len(X) > len(noise) else X
     # The rank is read where all columns round alike, and the basis where each has its size.
-    scaled = qr(R / np.where(noise > 0, noise, 1), mode="r", pivoting=True)
-    rank, back = (abs(np.diagonal(scaled[0])) > 1).sum(), np.argsort(scaled[1])
-    basis = np.zeros((len(noise), min(R.shape)))
-    if rank:
-        R, order = qr(scaled[0][:rank, back] * noise, mode="r", pivoting=True)
+    R, order = qr(R / np.where(noise > 0, noise, 1), mode="r", pivoting=True)
+    if rank := (abs(np.diagonal(R)) > 1).sum():
+        R, order = qr(R[:rank, np.argsort(order)] * noise, mode="r", pivoting=True)
         basis[order, :rank] = np.linalg.qr(R.T)[0]
     return basis

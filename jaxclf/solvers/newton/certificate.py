@@ -19,7 +19,7 @@ from jaxclf.solvers.newton.hessian import bender, bias_solver, ratio
 from jaxclf.solvers.newton.objective import Objective, Problem
 from jaxclf.solvers.newton.reductions import row_sums
 
-__all__ = ["Dual", "Primal", "duality_gap", "loss_gap", "primal", "snapped"]
+__all__ = ["Dual", "Primal", "duality_gap", "loss_gap", "primal", "primal_at", "snapped"]
 
 # Independent rounding errors are allowed this many standard deviations.
 _DEVIATIONS = 3
@@ -55,9 +55,13 @@ def snapped(objective: Objective, point: Array, multiplier: Array) -> Array:
 
 def primal(problem: Problem, point: Array, norms: Array) -> Primal:
     """The objective at `point`, from fresh scores; `norms` are the rows' squared lengths."""
-    objective, loss = problem.objective, problem.objective.loss
-    image = objective.image(point)
-    blur, scores = _blur(problem, point, image, norms), image + point[:, -1:]
+    image = problem.objective.image(point)
+    return primal_at(problem.objective, point, image, _blur(problem, point, image, norms))
+
+
+def primal_at(objective: Objective, point: Array, image: Array, blur: Array) -> Primal:
+    """The same for a point whose `image` is known to within `blur`."""
+    loss, scores = objective.loss, image + point[:, -1:]
     worst, value = scores + blur * loss.harm(scores), objective.value(point, image)
     if not loss.kinked:
         return Primal(jnp.ones_like(value), value, worst, blur)
@@ -83,7 +87,7 @@ def _blur(problem: Problem, point: Array, image: Array, norms: Array) -> Array:
         # Outputs may differ in size, but share what the columns' units make of their weights.
         size = abs(weights).max(1, keepdims=True)
         terms = size * jnp.sqrt(objective.design.norms(ratio(abs(weights), size).max(0)))
-        offset = row_sums(offsets[:-1] * abs(weights))
+        offset = jnp.sqrt(row_sums((offsets[:-1] * weights) ** 2))
     return eps * (terms + abs(point[:, -1:])) + offset + offsets[-1]
 
 

@@ -1,8 +1,9 @@
 """Derivatives of the minimum of an `Objective` in its data, weights and penalties.
 
-The conditions are the gradient of the augmented Lagrangian in the point and the multipliers. Its
-Jacobian is singular if rows repeat, so the linear system is solved as the problem itself was, by
-the method of multipliers, which needs only the positive definite Hessian.
+The conditions are stationarity in the point and, where a multiplier is off its bounds, that its row
+or weight stays on the kink. Their Jacobian is singular if rows repeat, so the linear system is
+solved as the problem itself was, by the method of multipliers, which needs only the positive
+definite Hessian. A solve that does not settle gives NaN.
 """
 
 from typing import Any, NamedTuple
@@ -14,90 +15,138 @@ from jax.lax import stop_gradient
 from jaxclf.core.arrays import Array
 from jaxclf.solvers.implicit import differentiable
 from jaxclf.solvers.newton.direction import newton_system
+from jaxclf.solvers.newton.hessian import bender, ratio
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.solver import State
 
 __all__ = ["attach_derivatives"]
 
-_MOST_ROUNDS = 40
+_MOST_ROUNDS = 30
+# σ grows by this factor after a round that leaves more than this share of the last one's change.
+_GROWTH, _SLOW_SHARE = 10, 0.2
+# The largest relative change in the last round at which the solution is trusted.
+_SETTLED = 3e-3
 
 
 class _Parameters(NamedTuple):
     objective: Objective
-    #: What the kinked term projected to get its multipliers; it fixes which of them are free.
+    #: What the kinked term projects to get its multipliers; it fixes which of them are free.
     argument: Array | None
-    unit: Array
+    sigma: Array
+
+
+class _Round(NamedTuple):
+    step: Array
+    multiplier: Array | None
+    sigma: Array
+    #: The length of the last change of the multipliers, and the larger relative change of the two.
+    move: Array
+    unrest: Array
+    count: Array
 
 
 def attach_derivatives(objective: Objective, point: Array, state: State) -> Array:
     """`point`, the minimum that `state` reached, as a differentiable function of `objective`."""
     argument = multiplier = None
+    sigma = state.sigma
+    if objective.loss.kinked:
+        # The solver leaves the multipliers of weightless rows unsettled; their slack decides.
+        push = jnp.where(objective.weight > 0, sigma, 1e6 * sigma)
+        scores = state.image + state.point[:, -1:]
+        argument = state.anchor + push * objective.loss.slack(scores)
+    elif objective.lasso:
+        argument = state.anchor + sigma * state.unit * state.point
+        sigma = state.unit / jnp.finfo(point.dtype).eps
     if kink := stop_gradient(objective).kink:
-        argument = _argument(objective, state)
-        multiplier = kink.project(argument)[0]
-    parameters = _Parameters(objective, argument, state.unit)
+        multiplier = kink.project(argument := stop_gradient(argument))[0]
+    parameters = _Parameters(objective, argument, sigma)
     return differentiable(_conditions, (point, multiplier), parameters, _solve)[0]
-
-
-def _argument(objective: Objective, state: State) -> Array:
-    if not objective.loss.kinked:
-        return state.anchor + state.sigma * state.unit * state.point
-    # The solver leaves the multipliers of weightless rows unsettled; their slack decides.
-    sigma = jnp.where(objective.weight > 0, state.sigma, 1e6 * state.sigma)
-    return state.anchor + sigma * objective.loss.slack(state.image + state.point[:, -1:])
-
-
-def _sigma(parameters: _Parameters) -> Array:
-    """As large as leaves the Hessian well within what the floating-point type can invert."""
-    objective, unit = stop_gradient(parameters.objective), parameters.unit
-    size = jnp.finfo(unit.dtype).eps ** -0.4
-    return size / (unit * objective.weight.max()) if objective.loss.kinked else size * unit
 
 
 def _conditions(solution: Any, parameters: _Parameters) -> tuple[Array, Any]:
     (point, multiplier), objective = solution, parameters.objective
     scores, in_multiplier = objective.image(point) + point[:, -1:], None
     if kink := objective.kink:
-        sigma, mass = _sigma(parameters), objective.weight if objective.loss.kinked else 1
-        motion = multiplier + sigma * (scores if objective.loss.kinked else point)
-        projected, _ = kink.project(parameters.argument + (motion - stop_gradient(motion)))
-        in_multiplier = mass * (projected - multiplier) / sigma
+        moved = multiplier - stop_gradient(multiplier)
+        projected, free = kink.project(parameters.argument + moved)
+        position = scores if objective.loss.kinked else point
+        along = _free_part(free, objective)(position - stop_gradient(position) + moved)
+        in_multiplier = _mass(objective) * (along - moved)
     slope = projected if objective.loss.kinked else objective.loss.derivatives(scores)[0]
     in_point = objective.pull(objective.weight * slope) + objective.ridge_gradient(point)
     return in_point + projected if objective.lasso else in_point, in_multiplier
 
 
+def _mass(objective: Objective) -> Array:
+    return objective.weight if objective.loss.kinked else 1
+
+
+def _free_part(free: Array, objective: Objective) -> Any:
+    """The projection on the directions in which the multipliers can move."""
+    assert objective.kink is not None
+    return bender(free.astype(objective.weight.dtype), objective.kink)
+
+
 def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any) -> Any:
     point, objective = solution[0], parameters.objective
-    sigma, stiffness, eps = _sigma(parameters), objective.ridge, jnp.finfo(point.dtype).eps
-    if kink := objective.kink:
-        bend = sigma * kink.project(parameters.argument)[1]
-    if objective.loss.kinked:
-        mass = objective.weight
-    else:
-        mass, curvature = 1, objective.loss.derivatives(objective.image(point) + point[:, -1:])[1]
-    if objective.lasso:
-        stiffness, curvature = (
-            stiffness + bend,
-            jnp.broadcast_to(curvature, objective.loss.target.shape),
-        )
-    curvature = objective.weight * (bend if objective.loss.kinked else curvature)
-    # A bias that no row bends is free to stay where it is.
-    newton = newton_system(objective, curvature, stiffness, (1 + curvature.max()) / eps)
-
-    def residual(guess: Any) -> Any:
-        return jax.tree.map(jnp.subtract, right_side, matvec(guess))
-
-    def improve(carry: Any) -> Any:
-        (step, multiplier), _, count = carry
-        if kink:
-            multiplier -= jnp.where(mass > 0, sigma * residual((step, multiplier))[1] / mass, 0)
-        change = newton(residual((step, multiplier))[0], jnp.sqrt(eps)).step
-        going = abs(change).max() > eps**0.6 * abs(step + change).max()
-        return (step + change, multiplier), going, count + 1
-
-    start = jax.tree.map(jnp.zeros_like, right_side), jnp.bool_(True), jnp.int32(0)
-    step, multiplier = jax.lax.while_loop(lambda c: c[1] & (c[2] < _MOST_ROUNDS), improve, start)[0]
+    loss, weight, kink = objective.loss, objective.weight, objective.kink
+    eps = jnp.finfo(point.dtype).eps
     if kink:
-        multiplier -= jnp.where(mass > 0, sigma * residual((step, multiplier))[1] / mass, 0)
-    return step, multiplier
+        free = kink.project(parameters.argument)[1]
+        free_part = _free_part(free, objective)
+    if not loss.kinked:
+        curvature = weight * loss.derivatives(objective.image(point) + point[:, -1:])[1]
+        stiffness = objective.ridge + (parameters.sigma * free if kink else 0)
+        curvature = jnp.broadcast_to(curvature, loss.target.shape) if kink else curvature
+        fixed = _newton(objective, curvature, stiffness)
+
+    def length(values: Array) -> Array:
+        return jnp.sqrt(objective.total(jnp.where(weight > 0, values, 0) ** 2))
+
+    def improve(last: _Round) -> _Round:
+        in_point, in_multiplier = jax.tree.map(
+            jnp.subtract, right_side, matvec((last.step, last.multiplier))
+        )
+        sigma, multiplier, move, unrest = last.sigma, None, last.move, 0
+        if kink:
+            slip = ratio(in_multiplier, _mass(objective))
+            push = sigma * free_part(slip)
+            in_point += objective.pull(weight * push) if loss.kinked else push
+        newton = (
+            _newton(objective, weight * sigma * free, objective.ridge) if loss.kinked else fixed
+        )
+        found = newton(in_point, jnp.sqrt(eps))
+        step, change = last.step + found.step, found.image + found.step[:, -1:]
+        size = length(objective.image(step) + step[:, -1:])
+        if kink:
+            shift = sigma * free_part(change if loss.kinked else found.step) - push
+            multiplier = last.multiplier + shift - (slip - free_part(slip))
+        if loss.kinked:
+            move, mass = length(shift), length(free_part(multiplier))
+            unrest, size = ratio(move, mass), size + mass / sigma
+            slow = (move > _SLOW_SHARE * last.move) & (unrest > _SETTLED)
+            sigma = jnp.where(slow, _GROWTH * sigma, sigma)
+        unrest = jnp.maximum(unrest, ratio(length(change), size))
+        return _Round(step, multiplier, sigma, move, unrest, last.count + 1)
+
+    def is_improving(pair: tuple[_Round, Array]) -> Array:
+        last, before = pair
+        resting = (last.unrest <= eps**0.7) | (
+            (last.unrest < _SETTLED) & (last.unrest > before / 2)
+        )
+        return ~resting.all() & (last.count < _MOST_ROUNDS)
+
+    far = objective.total(point) * 0 + jnp.inf
+    zeros = jax.tree.map(jnp.zeros_like, right_side)
+    start = _Round(*zeros, parameters.sigma, far, far, jnp.int32(0))
+    last, _ = jax.lax.while_loop(
+        is_improving, lambda pair: (improve(pair[0]), pair[0].unrest), (start, far)
+    )
+    trust = jnp.where(last.unrest <= _SETTLED, 1, jnp.nan).astype(point.dtype)
+    return jax.tree.map(lambda part: trust * part, (last.step, last.multiplier))
+
+
+def _newton(objective: Objective, curvature: Array, stiffness: Array) -> Any:
+    # A bias that no row bends is free to stay where it is.
+    idle_bias = (1 + curvature.max()) / jnp.finfo(curvature.dtype).eps
+    return newton_system(objective, curvature, stiffness, idle_bias)

@@ -11,7 +11,7 @@ from jaxclf.core.fuse import fused
 
 __all__ = ["find_root"]
 
-_FLAT_ENOUGH, _MOST_TRIALS = 0.1, 64
+_FLAT_ENOUGH, _MOST_TRIALS = 0.1, 80
 # From this trial on, the secant is creeping up on a steep wall, and gives way to bisection.
 _CREEPING = 6
 
@@ -60,9 +60,10 @@ def _narrow(bracket: _Bracket, value: Array, initial: Array) -> _Bracket:
     high, at_high = jnp.where(is_low, high, length), jnp.where(is_low, again * at_high, value)
     secant = jnp.fmax(at_low / (at_low - at_high), 0.01)
     between = low + (high - low) * jnp.where((trials >= _CREEPING) & (low > 0), 0.5, secant)
-    # A slope that jumps has no root to find; the last trial is then the one short of the jump.
-    exhausted = (trials >= _MOST_TRIALS) | (high - low <= 4 * jnp.finfo(low.dtype).eps * low)
-    done |= exhausted & (is_low | (length == 0))
-    trial = jnp.where(exhausted, low, jnp.where(high < jnp.inf, between, beyond))
+    # A slope that jumps has no root. Just past the jump, the next Hessian will know of it.
+    jumps = high - low <= 4 * jnp.finfo(low.dtype).eps * low
+    done |= jumps & ~is_low
+    trial = jnp.where(jumps, high, jnp.where(high < jnp.inf, between, beyond))
+    trial = jnp.where(trials >= _MOST_TRIALS, low, trial)
     length = jnp.where(done, length, trial)
     return _Bracket(length, low, at_low, high, at_high, is_low, done, trials + 1)

@@ -17,8 +17,11 @@ __all__ = ["Record", "estimate", "share_of", "verify"]
 
 # Steps without progress that make a stall; moves of a kink's anchor take longer to show.
 _PATIENCE, _PATIENCE_WITH_KINK = 2, 5
-# The objective counts as 0 at this share of where it starts, if classes can be fitted perfectly.
-_SEPARATED = 1e-6
+# Rounding can also pass for gains. These many steps must show in the objective or the residual.
+_LONGEST_WAIT = {"float32": 25, "float64": 150}
+# The objective counts as 0 at this share of where it starts, if classes or targets can be fitted
+# perfectly.
+_SEPARATED, _INTERPOLATED = 1e-6, 1e-10
 
 
 class Record(NamedTuple):
@@ -41,9 +44,12 @@ class Record(NamedTuple):
     floor: Array
     #: What the last Newton step expected to gain.
     decrease: Array
-    #: The least residual and the shortest gradient so far, and the steps since any progress.
+    #: The residual, the gradient's length and the objective when each last fell by much.
     best: Array
     flattest: Array
+    lowest: Array
+    #: The steps since one of those fell; and of them, the last ones that expected no gain.
+    stale: Array
     idle: Array
 
     @classmethod
@@ -52,7 +58,9 @@ class Record(NamedTuple):
         zero = floor = jnp.zeros_like(objective.total(origin))
         if loss.twice_differentiable:
             unpenalised = (objective.ridge == 0) & (not objective.lasso or objective.lasso.C == 0)
-            share = problem.resolution if isinstance(loss, Squares) else _SEPARATED * unpenalised
+            share = _SEPARATED * unpenalised
+            if isinstance(loss, Squares):
+                share = jnp.maximum(problem.resolution, _INTERPOLATED)
             floor = share * objective.value(origin, jnp.zeros_like(loss.target))
         count, far = zero.astype(jnp.int32), zero + jnp.inf
         return cls(
@@ -69,6 +77,8 @@ class Record(NamedTuple):
             decrease=far,
             best=far,
             flattest=far,
+            lowest=far,
+            stale=count,
             idle=count,
         )
 
@@ -196,13 +206,14 @@ def _pause(
     scale += record.floor + precision.tiny
     residual = (gap + stationarity) / scale
     # A wild cell loses its grip on the gradient long after it has stopped adding to the objective.
-    idle = jnp.where(
-        (residual < record.best / 2) | (steepness < record.flattest / 2), 0, record.idle
-    )
+    nearer, flatter = residual < record.best / 2, steepness < record.flattest / 2
+    lower = value < record.lowest * (1 - precision.eps**0.5)
+    idle = jnp.where(nearer | flatter, 0, record.idle)
+    stale = jnp.where(nearer | flatter | lower, 0, record.stale)
     outcome = first_status(
         (~jnp.isfinite(value + steepness), Status.OVERFLOW),
         (record.steps >= max_steps, Status.MAX_STEPS),
-        (idle >= patience, Status.STALLED),
+        ((idle >= patience) | (stale >= _LONGEST_WAIT[value.dtype.name]), Status.STALLED),
         (residual <= record.aim, Status.CONVERGED),
     )
     return record._replace(
@@ -210,7 +221,9 @@ def _pause(
         residual=residual,
         gap=gap,
         scale=scale,
-        best=jnp.minimum(record.best, residual),
-        flattest=jnp.minimum(record.flattest, steepness),
+        best=jnp.where(nearer, residual, record.best),
+        flattest=jnp.where(flatter, steepness, record.flattest),
+        lowest=jnp.where(lower, value, record.lowest),
+        stale=stale,
         idle=idle,
     )

@@ -17,7 +17,7 @@ import numpy as np
 from jaxclf.core.arrays import Array
 from jaxclf.solvers.newton.certificate import Dual, Primal, loss_gap, primal
 from jaxclf.solvers.newton.direction import newton_system
-from jaxclf.solvers.newton.hessian import bender
+from jaxclf.solvers.newton.hessian import bender, score_diagonal
 from jaxclf.solvers.newton.objective import Objective, Problem
 from jaxclf.solvers.newton.reductions import row_sums
 
@@ -71,8 +71,10 @@ def _round(objective: Objective, point: Array, answer: Primal, last: _Round) -> 
     loss, weight, dual, lasso = objective.loss, objective.weight, last.dual, objective.lasso
     room = jnp.where(last.held | (weight == 0), 0, loss.room(dual.scores, dual.base))
     alpha, eps = weight * (dual.base + dual.change), jnp.finfo(point.dtype).eps
-    diagonal, noise = _column_sums(objective, weight * room), _column_sums(objective, alpha**2)
-    noise = eps * jnp.sqrt(noise)
+    diagonal = _column_sums(objective, score_diagonal(weight * room, loss))
+    if loss.coupled:  # A class that is separated from all others has no curvature of its own.
+        diagonal = jnp.broadcast_to(diagonal.mean(0), diagonal.shape)
+    noise = eps * jnp.sqrt(_column_sums(objective, alpha**2))
 
     gradient = objective.pull(alpha) + objective.ridge_gradient(point + last.step)
     ridge = objective.ridge_gradient(jnp.ones_like(point))

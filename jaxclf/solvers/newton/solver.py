@@ -30,6 +30,7 @@ __all__ = ["State", "init", "step"]
 
 # σ grows whenever a move of the anchor leaves more than this share of the gap.
 _SLOW_SHARE = 0.2
+_FAR_GAP = 100
 
 
 class _Pace(NamedTuple):
@@ -162,6 +163,7 @@ def _count_step(record: Record, length: Array, decrease: Array, settled: Array) 
     return record._replace(
         steps=record.steps + running,
         decrease=jnp.where(running, jnp.where(settled, decrease, jnp.inf), record.decrease),
+        stale=record.stale + running,
         idle=jnp.where(gained, 0, record.idle + running),
     )
 
@@ -223,10 +225,16 @@ def _plan_move(
     )
     solved &= record.outcome == Status.RUNNING.value
     grow = solved & (gap > _SLOW_SHARE * last_gap) & (sigma < limit)
-    record = record._replace(decrease=record.decrease + solved * gap, idle=record.idle * ~grow)
+    # Large columns make the first σ tiny, which shows in a gap far beyond the objective.
+    growth = jnp.clip(gap / (_FAR_GAP * record.scale), pace.growth, 1000)
+    record = record._replace(
+        decrease=record.decrease + solved * gap,
+        idle=record.idle * ~grow,
+        stale=record.stale * ~grow,
+    )
     return (
         solved,
-        jnp.where(grow, pace.growth * sigma, sigma),
+        jnp.where(grow, growth * sigma, sigma),
         jnp.where(solved, gap, last_gap),
         record,
     )
