@@ -1,14 +1,15 @@
-"""The one rule for precision: what float32 cannot certify, a concrete fit does again in float64."""
+"""What all convex fits share about certificates, above all the one rule for precision."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
-from jaxclf.core.arrays import is_traced, precision
+from jaxclf.core.arrays import Array, is_traced, namespace, on_host, precision
 from jaxclf.core.info import Info, Status
 
-__all__ = ["may_be_rounding", "with_enough_digits"]
+__all__ = ["judged_against", "may_be_rounding", "with_enough_digits"]
 
 Result = TypeVar("Result")
 
@@ -41,3 +42,22 @@ def with_enough_digits(
         return first
     with precision(np.float64):
         return attempt(np.dtype(np.float64), first)
+
+
+def judged_against(info: Info, values: Array, bound: Array, floor: Array, tol: Any) -> Info:
+    """An optimizer's `info`, for objectives `values` whose minima are known to be above `bound`.
+
+    A loss that has come to rest proves nothing, so only this gap makes such a fit converged. It is
+    relative to `bound + floor`.
+    """
+    xp, ended = namespace(info, values, bound, floor, tol), on_host(info.status)
+    with np.errstate(all="ignore"):
+        residual = xp.fmin(xp.maximum(values - bound, 0) / (bound + floor), np.inf)
+    status = xp.where(ended == Status.CONVERGED.value, Status.STALLED.value, ended)
+    status = xp.where(
+        (residual <= tol) & (ended < Status.OVERFLOW.value), Status.CONVERGED.value, status
+    )
+    residual = jax.lax.stop_gradient(residual) if is_traced(residual) else residual
+    return Info(
+        status.astype(np.int32), on_host(info.steps) + 0 * status, residual, values, info.history
+    )

@@ -1,5 +1,7 @@
 """From the state in which Newton's method ended to a point with its certificate."""
 
+import math
+import operator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -7,10 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, namespace, pad_rows
+from jaxclf.core.arrays import Array, is_traced, matmul, namespace, pad_rows
 from jaxclf.core.info import Info, Status
 from jaxclf.core.invalid import derivative_if
 from jaxclf.linear.bias import middle_bias
+from jaxclf.linear.frame import Frame
+from jaxclf.solvers.implicit import anchored
 from jaxclf.solvers.newton.certificate import primal_at, snapped
 from jaxclf.solvers.newton.derivative import attach_derivatives
 from jaxclf.solvers.newton.objective import Objective, Problem
@@ -124,22 +128,24 @@ def differentiable(objective: Objective, answer: Answer, state: State) -> Answer
     image = objective.image(point)
     if _has_bias_interval(objective):
         bias = middle_bias(objective, point[:, -1:], image, state.multiplier, np.inf)[0]
-        point = jnp.concatenate([point[:, :-1], _anchored(answer.point[:, -1:], bias)], axis=1)
-    return answer._replace(
-        point=point, value=_anchored(answer.value, objective.value(point, image))
-    )
+        point = jnp.concatenate([point[:, :-1], anchored(answer.point[:, -1:], bias)], axis=1)
+    return answer._replace(point=point, value=anchored(answer.value, objective.value(point, image)))
 
 
-def _anchored(value: Array, motion: Array) -> Array:
-    return value + (motion - jax.lax.stop_gradient(motion))
+def rescored(
+    problem: Problem, answer: Answer, X: Any, frame: Frame, w: Array, b: Array
+) -> tuple[Answer, Array]:
+    """`answer` for the model `X @ w + b` on the caller's rows; and the stretch that it needs.
 
-
-def rescored(problem: Problem, answer: Answer, scores: Array, blur: Array) -> tuple[Answer, Array]:
-    """`answer` for a model with these (n, m) scores, good to `blur`; and the stretch that it needs.
-
-    The residual is charged with the difference that the scores make to the objective.
+    The residual is charged with the difference that its scores make to the objective.
     """
     objective = replace(problem.objective, design=None)
+    xp, product = namespace(w), matmul if is_traced(w) else operator.matmul
+    # Each term that joins a large partial sum adds its own rounding.
+    rounding = np.finfo(w.dtype).eps * (0.5 + math.sqrt(X.size / X.shape[0]) / 8)
+    with np.errstate(all="ignore"):
+        blur = rounding * xp.sqrt(product(X * X.astype(w.dtype), w * w) + b * b)
+        scores = product(X, w) + b - frame.level
     rows, dtype = objective.weight.shape[1], objective.weight.dtype
     scores, blur = (pad_rows(array, rows, dtype).T for array in (scores, blur))
     found = _rescored(objective, problem.tol, answer, scores, blur)
@@ -150,7 +156,7 @@ def rescored(problem: Problem, answer: Answer, scores: Array, blur: Array) -> tu
 def _rescored(
     objective: Objective, tol: Array, answer: Answer, scores: Array, blur: Array
 ) -> tuple[Answer, Array]:
-    point, before = jax.lax.stop_gradient((answer.point, answer.value))
+    point, before = answer.point, answer.value
     found = primal_at(objective, point.at[:, -1].set(0), scores, blur)
     loss = objective.loss
     risks = objective.weight * (loss.value(found.scores) - loss.value(found.stretch * scores))
@@ -159,5 +165,4 @@ def _rescored(
     residual = answer.residual + share_of(change, before, answer.floor)
     lost = (answer.status == Status.CONVERGED.value) & ~(residual <= tol)
     status = jnp.where(lost, Status.IMPRECISE.value, answer.status)
-    value = _anchored(found.value, answer.value)
-    return answer._replace(status=status, residual=residual, value=value), found.stretch
+    return answer._replace(status=status, residual=residual, value=found.value), found.stretch

@@ -1,22 +1,19 @@
 """The default way to fit a linear model: state its `Objective`, and run Newton's method."""
 
-import functools
-import math
-import operator
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, matmul, namespace, pad_rows
+from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, namespace, pad_rows
 from jaxclf.core.certify import with_enough_digits
 from jaxclf.core.info import Info
 from jaxclf.core.loop import solve
 from jaxclf.core.mesh import row_shards
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.linear import least_norm
-from jaxclf.linear.answer import Answer, differentiable, read, rescored
+from jaxclf.linear.answer import differentiable, read, rescored
 from jaxclf.linear.criterion import Criterion
 from jaxclf.linear.frame import Frame, spans_rows
 from jaxclf.linear.settings import Settings
@@ -75,8 +72,8 @@ def fit_exactly(
         objective = state_objective(design, rows, target, weight, criterion, settings, dtype)
         problem = state_problem(objective, first, settings, _DEFAULT_TOL, tight)
         problem = _with_rounding(problem, own, dtype if staged else np.float64)
-        if staged and settings.tol is None:  # Which rows are on a kink shows in the last digits.
-            problem = replace(problem, aim=problem.aim * ~is_differentiated(objective))
+        if staged and settings.tol is None:
+            problem = _stricter_for_derivatives(problem, objective)
         state = solve(
             newton.init,
             newton.step,
@@ -87,14 +84,17 @@ def fit_exactly(
         # A basis certifies nearly dependent columns better than a repair does, so it comes first.
         repairs = careful or staged or dtype == np.float32
         answer = read(problem, state, in_rows=in_rows, repairs=repairs)
+        if free and (not is_sparse(X) if staged else careful and not spans_rows(given)):
+            answer, shortened = least_norm.shortened(X, own, weight, problem, answer)
+            own = own._replace(basis=None)
         if staged:
             answer = differentiable(objective, answer, state)
+            if free and not is_sparse(X):
+                answer = least_norm.kept_short(objective, answer, shortened)
         w, b = own.back(answer.point if staged else np.asarray(answer.point, np.float64))
         if own.basis is not None:
-            answer, stretch = rescored(problem, answer, *_scores(X, w, b, own))
+            answer, stretch = rescored(problem, answer, X, own, w, b)
             w, b = stretch.T * w, stretch[:, 0] * b
-        if free and (not is_sparse(X) if staged else careful and not spans_rows(given)):
-            w, b, answer = _of_least_norm(X, own, weight, problem, answer, w, b)
         return (w, b), answer.info()
 
     first_dtype = np.float64 if lopsided or (tight and not staged) else dtype
@@ -125,40 +125,17 @@ def _with_rounding(problem: Problem, frame: Frame, model_dtype: Any) -> Problem:
     )
 
 
+def _stricter_for_derivatives(problem: Problem, objective: Objective) -> Problem:
+    """A derivative depends on which rows are on a kink, and that shows in the last digits."""
+    wanted = is_differentiated(objective)
+    tol = jax.numpy.where(wanted & objective.loss.kinked, problem.tol / 10, problem.tol)
+    return replace(problem, aim=problem.aim * ~wanted, tol=tol)
+
+
 def _in_row_space(problem: Problem) -> Problem:
     design, biases = span(problem.objective.design), problem.start[:, -1:]
     start = namespace(biases).pad(biases, ((0, 0), (design.width, 0)))
     return replace(problem, objective=replace(problem.objective, design=design), start=start)
-
-
-def _scores(X: Any, w: Array, b: Array, frame: Frame) -> tuple[Array, Array]:
-    """What a model makes of the caller's rows, less the targets' level; and its rounding."""
-    X, w, b = constant((X, w, b))
-    xp, product = namespace(w), matmul if is_traced(w) else operator.matmul
-    # Each term that joins a large partial sum adds its own rounding.
-    growth = 0.5 + math.sqrt(X.size / X.shape[0]) / 8
-    with np.errstate(all="ignore"):
-        terms = xp.sqrt(product(X * X.astype(w.dtype), w * w) + b * b)
-        return product(X, w) + b - frame.level, np.finfo(w.dtype).eps * growth * terms
-
-
-def _of_least_norm(
-    X: Any, frame: Frame, weight: Array, problem: Problem, answer: Answer, w: Array, b: Array
-) -> tuple[Array, Array, Answer]:
-    """The weights projected on the rows' span, wherever that keeps their certificate."""
-    frame = frame._replace(basis=None)
-    rows, xp = frame.rows(X, X.shape[0], w.dtype), namespace(w)
-    project = least_norm.project if is_traced(w) else least_norm.project_iteratively
-    used, bias = weight.max(1) > 0, problem.objective.bias
-    shorter = project(rows, used, bias, w)
-    shift = matmul(rows, w - shorter) if is_traced(w) else rows @ (w - shorter)
-    biases = answer.point[:, -1] + bias * (used[:, None] * shift).sum(0) / used.sum()
-    shorter, biases = frame.back(xp.column_stack([shorter.T, biases]))
-    moved, _ = rescored(problem, answer, *_scores(X, shorter, biases, frame))
-    keep = moved.residual <= xp.maximum(problem.tol, answer.residual + problem.tol)
-    keep &= moved.status <= answer.status
-    answer = jax.tree.map(functools.partial(xp.where, keep), moved, answer)
-    return xp.where(keep.T, shorter, w), xp.where(keep[:, 0], biases, b), answer
 
 
 def state_objective(

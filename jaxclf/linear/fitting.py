@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxclf.core.arrays import Array, is_traced, namespace, on_host, pad_rows, working_dtype
+from jaxclf.core.certify import judged_against
 from jaxclf.core.data import Data
 from jaxclf.core.info import Info, conclude, flag_invalid
 from jaxclf.core.sparse import dense, is_sparse
@@ -20,11 +21,13 @@ from jaxclf.solvers.descent import Descent, Loss, minimize
 from jaxclf.solvers.newton.designs import Sparse
 from jaxclf.solvers.newton.terms import Logistic, Softmax, Squares
 
-__all__ = ["descend", "fit_columns", "fit_model", "sink_absent"]
+__all__ = ["descend", "descent_tol", "fit_columns", "fit_model", "sink_absent"]
 
 # Sparse rows are expanded if that at most triples their size, or if they are narrow and few.
 _FULL_ENOUGH, _NARROW = 0.1, 1024
-_DESCENT_TOL = 1e-6
+# An optimizer has converged within this share of the minimum, and stops once a tenth of the epochs
+# gain less than a thousandth of that.
+_DESCENT_TOL, _RESTING = 1e-3, 1e-3
 
 
 def fit_model(
@@ -105,9 +108,14 @@ def _first_bias(target: Array, weight: Array, criterion: Criterion) -> Array:
     """Near the best bias for w = 0; at it, with no loss at all, if one sign has no weight."""
     mean, share = _mean(target, weight), _mean(abs(target), weight)
     xp, balance = namespace(mean), mean / (share + (share == 0))
-    if criterion.term is not Logistic:
-        return balance
+    if criterion.term is not Logistic:  # Clear of the margin, where rounding would leave a loss.
+        return xp.where((abs(balance) < 1) | criterion.term.kinked, balance, 2 * balance)
     return xp.where(abs(balance) < 1, 2 * xp.arctanh(balance * (abs(balance) < 1)), 1e3 * balance)
+
+
+def descent_tol(settings: Settings) -> Any:
+    """How far above the minimum an optimizer may end, relatively."""
+    return _DESCENT_TOL if settings.tol is None else settings.tol
 
 
 def descend(
@@ -127,7 +135,7 @@ def descend(
         epochs=settings.epochs,
         batch_size=settings.batch_size,
         key=settings.key,
-        tol=_DESCENT_TOL if settings.tol is None else settings.tol,
+        tol=_RESTING * descent_tol(settings),
         patience=max(settings.epochs // 10, 5),
         keep_best=settings.batch_size is None,  # An epoch's minibatch losses judge no one point.
         progress=settings.progress,
@@ -149,6 +157,8 @@ def _fit_by_descent(
     drawn = SparseRows.of(X, dtype) if is_sparse(X) and settings.batch_size else whole
     if weight.shape[1] > 1:
         raise ValueError("positive_weight needs Newton's method, not an optimizer.")
+    exact = Settings(bias=settings.bias, tol=descent_tol(settings) / 100)
+    _, least = fit_exactly(*constant((X, frame, target, weight, criterion, start)), exact, dtype)
     target, weight = pad_rows(target, n, dtype), pad_rows(weight[:, 0], n, dtype)
     criterion = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), criterion)
     fixed = criterion, settings.bias
@@ -156,10 +166,14 @@ def _fit_by_descent(
         _loss, start.astype(dtype), (drawn, target), weight, criterion, settings, fixed
     )
     values = on_host(_values(point, (whole, target), weight, fixed))
-    each = np.ones(len(values), np.int8)
-    status, steps, residual = (on_host(a) * each for a in (info.status, info.steps, info.residual))
+    floor = np.finfo(dtype).eps * on_host(
+        _values(start.astype(dtype), (whole, target), weight, fixed)
+    )
+    info = judged_against(
+        info, values, least.objective / (1 + least.residual), floor, descent_tol(settings)
+    )
     point = point if is_traced(point) else np.asarray(point, np.float64)
-    return frame.back(point), Info(status, steps, residual, values, info.history)
+    return frame.back(point), info
 
 
 @jax.jit

@@ -9,14 +9,52 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, matmul
+from jaxclf.core.arrays import Array, is_traced, matmul, namespace
+from jaxclf.linear.answer import Answer, rescored
+from jaxclf.linear.frame import Frame
+from jaxclf.solvers.implicit import anchored
+from jaxclf.solvers.newton.objective import Objective, Problem
 
-__all__ = ["project", "project_iteratively"]
+__all__ = ["kept_short", "shortened"]
 
 
-def project(X: Array, weight: Array, bias: bool, w: Array) -> Array:
-    """(d, m) `w` projected on the span of the traced, dense rows that have (n,) `weight`."""
-    (n, d), used = X.shape, jax.lax.stop_gradient(weight > 0).astype(X.dtype)[:, None]
+def shortened(
+    X: Any, frame: Frame, weight: Array, problem: Problem, answer: Answer
+) -> tuple[Answer, Array]:
+    """`answer` projected on the rows' span, and for which problems: those that stay as good.
+
+    The point that comes back is in `frame` without its basis.
+    """
+    xp, used, bias = namespace(answer), weight.any(1), problem.objective.bias
+    w, b = frame.back(answer.point)[0], answer.point[:, -1]
+    frame = frame._replace(basis=None)
+    if is_traced(w):
+        X, rows = jax.lax.stop_gradient(X), problem.objective.design.X
+        shorter = _project(rows, used, bias, w)
+        shift = matmul(rows, w - shorter)
+    else:
+        rows = frame.rows(X, X.shape[0], w.dtype)
+        shorter = _project_iteratively(rows, used, bias, w)
+        shift = rows @ (w - shorter)
+    point = xp.column_stack([shorter.T, b + bias * (used[:, None] * shift).sum(0) / used.sum()])
+    moved, _ = rescored(problem, answer._replace(point=point), X, frame, *frame.back(point))
+    keep = (moved.residual <= answer.residual + problem.tol) & (moved.status <= answer.status)
+    answer = answer._replace(point=xp.column_stack([w.T, b]))
+    return jax.tree.map(lambda new, old: xp.where(keep, new, old), moved, answer), keep
+
+
+def kept_short(objective: Objective, answer: Answer, where: Array) -> Answer:
+    """A traced `answer` that was `shortened`, with a derivative that stays in the span."""
+    X, w, used = objective.design.X, answer.point[:, :-1].T, objective.weight.any(0)
+    shorter = _project(X, used, objective.bias, w)
+    shift = (used[:, None] * matmul(X, w - shorter)).sum(0) / used.sum()
+    motion = jnp.column_stack([shorter.T, answer.point[:, -1] + objective.bias * shift])
+    return answer._replace(point=jnp.where(where, anchored(answer.point, motion), answer.point))
+
+
+def _project(X: Array, used: Array, bias: bool, w: Array) -> Array:
+    """(d, m) `w` projected on the span of the traced, dense rows that are `used`."""
+    (n, d), used = X.shape, used.astype(X.dtype)[:, None]
     X = used * (X - bias * (used * X).sum(0) / used.sum())
     fixed = jax.lax.stop_gradient(X)
     scale = jnp.linalg.norm(fixed, axis=0)
@@ -37,14 +75,12 @@ def project(X: Array, weight: Array, bias: bool, w: Array) -> Array:
     return in_span(w) + turn - in_span(turn)
 
 
-def project_iteratively(X: Any, weight: np.ndarray, bias: bool, w: np.ndarray) -> np.ndarray:
+def _project_iteratively(X: Any, used: np.ndarray, bias: bool, w: np.ndarray) -> np.ndarray:
     """The same for concrete rows that are sparse, or too many to factorise."""
     from scipy.sparse.linalg import LinearOperator, lsmr
 
-    used = (weight > 0) * 1.0
-
     def centred(scores: np.ndarray) -> np.ndarray:
-        return used * (scores - bias * (used @ scores) / used.sum())
+        return used * (scores - bias * scores[used].sum() / used.sum())
 
     rows = LinearOperator(X.shape, lambda v: centred(X @ v), lambda u: centred(u) @ X, dtype=float)
     options = {"atol": 1e-15, "btol": 1e-15, "conlim": 0, "maxiter": 5000}

@@ -98,3 +98,8 @@ def is_differentiated(parameters: Any) -> jax.Array:
 @functools.partial(is_differentiated.defjvp, symbolic_zeros=True)
 def _is_differentiated_jvp(primals: Any, tangents: Any) -> Any:
     return jnp.bool_(True), np.zeros((), jax.dtypes.float0)
+
+
+def anchored(value: Any, motion: Any) -> Any:
+    """`value`, with the derivative of `motion`."""
+    return jax.lax.stop_gradient(value) + (motion - jax.lax.stop_gradient(motion))

@@ -90,7 +90,12 @@ def test_many_sparse_dummies_get_the_weights_of_least_norm():
 
 def test_the_interpolant_of_least_norm_has_its_own_derivative():
     r = np.random.default_rng(0)
-    X, t, probe, move = r.normal(size=(10, 30)), r.normal(size=10), r.normal(size=30), np.eye(10, 30)
+    X, t, probe, move = (
+        r.normal(size=(10, 30)),
+        r.normal(size=10),
+        r.normal(size=30),
+        np.eye(10, 30),
+    )
     slope = jax.jit(jax.grad(lambda s: probe @ squares(X + s * move, t)[0].w))(0.0)
     ends = [probe @ least_norm(X + s * move, t) for s in (-1e-6, 1e-6)]
     assert slope == pytest.approx((ends[1] - ends[0]) / 2e-6, rel=2e-3)
@@ -122,7 +127,9 @@ def test_sparse_dummies_beside_a_start_and_an_end():
     stamps = 1.7e9 + 1e7 * start[:, None] + np.c_[0 * span, 10 + 1e3 * span]
     X, tidy = (scipy.sparse.hstack([hot, a], "csr") for a in (stamps, 1e3 * np.c_[start, span]))
     peer = Ridge(1.0, tol=1e-12).fit(tidy, t)
-    np.testing.assert_allclose(jc.predict(squares(X, t, ridge=1.0)[0], X), peer.predict(tidy), 0, 0.03)
+    np.testing.assert_allclose(
+        jc.predict(squares(X, t, ridge=1.0)[0], X), peer.predict(tidy), 0, 0.03
+    )
 
 
 @pytest.mark.parametrize("fit", [logistic, jc.svm.fit_linear])

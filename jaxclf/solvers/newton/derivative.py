@@ -42,6 +42,8 @@ class _Round(NamedTuple):
     #: The length of the last change of the multipliers, and the larger relative change of the two.
     move: Array
     unrest: Array
+    #: The longest step so far: if the kink leaves the point no freedom, it shrinks to rounding.
+    peak: Array
     count: Array
 
 
@@ -123,11 +125,12 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
             multiplier = last.multiplier + shift - (slip - free_part(slip))
         if loss.kinked:
             move, mass = length(shift), length(free_part(multiplier))
-            unrest, size = ratio(move, mass), size + mass / sigma
+            unrest = ratio(move, mass)
             slow = (move > _SLOW_SHARE * last.move) & (unrest > _SETTLED)
             sigma = jnp.where(slow, _GROWTH * sigma, sigma)
-        unrest = jnp.maximum(unrest, ratio(length(change), size))
-        return _Round(step, multiplier, sigma, move, unrest, last.count + 1)
+        peak = jnp.maximum(last.peak, size)
+        unrest = jnp.maximum(unrest, ratio(length(change), peak))
+        return _Round(step, multiplier, sigma, move, unrest, peak, last.count + 1)
 
     def is_improving(pair: tuple[_Round, Array]) -> Array:
         last, before = pair
@@ -138,7 +141,7 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
 
     far = objective.total(point) * 0 + jnp.inf
     zeros = jax.tree.map(jnp.zeros_like, right_side)
-    start = _Round(*zeros, parameters.sigma, far, far, jnp.int32(0))
+    start = _Round(*zeros, parameters.sigma, far, far, jnp.zeros_like(far), jnp.int32(0))
     last, _ = jax.lax.while_loop(
         is_improving, lambda pair: (improve(pair[0]), pair[0].unrest), (start, far)
     )

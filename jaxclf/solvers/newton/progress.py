@@ -13,12 +13,10 @@ from jaxclf.solvers.newton.objective import Objective, Problem
 from jaxclf.solvers.newton.reductions import class_sums
 from jaxclf.solvers.newton.terms import Squares
 
-__all__ = ["Record", "estimate", "share_of", "verify"]
+__all__ = ["Record", "estimate", "longest_wait", "share_of", "verify"]
 
 # Steps without progress that make a stall; moves of a kink's anchor take longer to show.
 _PATIENCE, _PATIENCE_WITH_KINK = 2, 5
-# Rounding can also pass for gains. These many steps must show in the objective or the residual.
-_LONGEST_WAIT = {"float32": 25, "float64": 150}
 # The objective counts as 0 at this share of where it starts, if classes or targets can be fitted
 # perfectly.
 _SEPARATED, _INTERPOLATED = 1e-6, 1e-10
@@ -138,6 +136,11 @@ def verify(problem: Problem, record: Record, point: Array, dual: Dual, norms: Ar
     return _settle(record, answer.value, answer.stretch, gap, problem.tol)
 
 
+def longest_wait(like: Array) -> int:
+    """Rounding can pass for gains, so this many steps must show in the objective or its gap."""
+    return 150 if like.dtype == jnp.float64 else 30
+
+
 def share_of(gap: Array, value: Array, floor: Array) -> Array:
     """`gap` relative to the least that the minimum can be; infinite if it cannot be told."""
     least = jnp.maximum(value - gap, 0) + floor + jnp.finfo(value.dtype).tiny
@@ -213,7 +216,7 @@ def _pause(
     outcome = first_status(
         (~jnp.isfinite(value + steepness), Status.OVERFLOW),
         (record.steps >= max_steps, Status.MAX_STEPS),
-        ((idle >= patience) | (stale >= _LONGEST_WAIT[value.dtype.name]), Status.STALLED),
+        ((idle >= patience) | (stale >= longest_wait(value)), Status.STALLED),
         (residual <= record.aim, Status.CONVERGED),
     )
     return record._replace(

@@ -22,7 +22,7 @@ from jaxclf.solvers.newton.direction import Direction, newton_system
 from jaxclf.solvers.newton.hessian import is_factorised
 from jaxclf.solvers.newton.line_search import find_root
 from jaxclf.solvers.newton.objective import Objective, Problem
-from jaxclf.solvers.newton.progress import Record, estimate, verify
+from jaxclf.solvers.newton.progress import Record, estimate, longest_wait, verify
 from jaxclf.solvers.newton.reductions import row_sums
 from jaxclf.solvers.newton.terms import Term
 
@@ -159,7 +159,8 @@ def step(problem: Problem, state: State) -> State:
 @fused
 def _count_step(record: Record, length: Array, decrease: Array, settled: Array) -> Record:
     running = record.outcome == Status.RUNNING.value
-    gained = length * decrease > jnp.finfo(length.dtype).eps * record.scale
+    # The line search follows slopes, so it makes gains that are too small to show in the objective.
+    gained = length * decrease > jnp.finfo(length.dtype).eps ** 1.5 * record.scale
     return record._replace(
         steps=record.steps + running,
         decrease=jnp.where(running, jnp.where(settled, decrease, jnp.inf), record.decrease),
@@ -220,10 +221,10 @@ def _plan_move(
 ) -> tuple[Array, Array, Array, Record]:
     gap = record.gap
     # Rockafellar's rule measures the error against the move; without it the method can cycle.
-    solved = (error <= jnp.minimum(pace.share * gap, move / (2 * sigma))) & (
-        gap > record.aim * record.scale / 2
-    )
-    solved &= record.outcome == Status.RUNNING.value
+    solved = error <= jnp.minimum(pace.share * gap, move / (2 * sigma))
+    solved &= gap > jnp.maximum(record.aim, jnp.finfo(gap.dtype).eps) * record.scale / 2
+    # A move upsets the gradient, so none is made in the last steps before a stall.
+    solved &= (record.outcome == Status.RUNNING.value) & (record.stale < 0.7 * longest_wait(gap))
     grow = solved & (gap > _SLOW_SHARE * last_gap) & (sigma < limit)
     # Large columns make the first σ tiny, which shows in a gap far beyond the objective.
     growth = jnp.clip(gap / (_FAR_GAP * record.scale), pace.growth, 1000)
