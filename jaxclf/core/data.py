@@ -47,8 +47,8 @@ class Data:
         if is_traced(self.X):
             rank = jnp.cumsum(self.weight > 0)
             wanted = np.linspace(0, 1, _CENTRE_SAMPLE, False, dtype=np.float32) * rank[-1]
-            rows = jnp.searchsorted(rank, wanted.astype(rank.dtype), "right", method="compare_all")
-            return trimmed_mean(jax.lax.stop_gradient(dense(self.X))[rows])
+            even = jnp.searchsorted(rank, wanted.astype(rank.dtype), "right", method="compare_all")
+            return trimmed_mean(jax.lax.stop_gradient(dense(self.X))[even])
         rows = np.flatnonzero(np.ones(len(self.weight)) if is_traced(self.weight) else self.weight)
         sample = dense(self.X[rows[:: -(-len(rows) // _CENTRE_SAMPLE)]])
         return trimmed_mean(sample.astype(np.float64))

@@ -27,7 +27,8 @@ def marks_invalid(fit: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[A
         leaves, structure = jax.tree.flatten((model, info))
         valid = jnp.all(info.status != Status.INVALID_INPUT.value)
         outputs = iter(_marked([leaf for leaf in leaves if _may_move(leaf)], inputs, valid))
-        return structure.unflatten(next(outputs) if _may_move(leaf) else leaf for leaf in leaves)
+        leaves = [next(outputs) if _may_move(leaf) else leaf for leaf in leaves]
+        return jax.tree.unflatten(structure, leaves)
 
     return marked
 

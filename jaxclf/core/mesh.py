@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from jaxclf.core.advice import speaking_for
 from jaxclf.core.arrays import Array, as_leaf, bucket, is_staged, pad_rows
 from jaxclf.core.data import Data, labelled, unlabelled, with_targets
 from jaxclf.core.info import Info, Status, conclude
@@ -40,9 +41,10 @@ def accepts_mesh(fit: Fit) -> Fit:
 
     @functools.wraps(fit)
     def with_mesh(*arguments: Any, mesh: Mesh | None = None, **options: Any) -> tuple[Any, Info]:
-        if mesh is None:
-            return on_one_device(*arguments, **options)
-        return fit_sharded(fit, mesh, *arguments, **options)
+        with speaking_for(fit, options):
+            if mesh is None:
+                return on_one_device(*arguments, **options)
+            return fit_sharded(fit, mesh, *arguments, **options)
 
     signature = inspect.signature(fit)
     keyword = inspect.Parameter("mesh", inspect.Parameter.KEYWORD_ONLY, default=None)

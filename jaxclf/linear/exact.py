@@ -170,7 +170,7 @@ def state_problem(
 
 def constant(tree: Any) -> Any:
     """`stop_gradient`, which leaves concrete arrays in NumPy."""
-    return jax.lax.stop_gradient(tree) if is_traced(tree) else tree
+    return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
 
 
 def _cast(value: Any, dtype: Any) -> Array:

@@ -158,7 +158,8 @@ def _fit_by_descent(
     if weight.shape[1] > 1:
         raise ValueError("positive_weight needs Newton's method, not an optimizer.")
     exact = Settings(bias=settings.bias, tol=descent_tol(settings) / 100)
-    _, least = fit_exactly(*constant((X, frame, target, weight, criterion, start)), exact, dtype)
+    problem: Any = constant((X, frame, target, weight, criterion, start, exact))
+    _, least = fit_exactly(*problem, dtype=dtype)  # type: ignore[misc]
     target, weight = pad_rows(target, n, dtype), pad_rows(weight[:, 0], n, dtype)
     criterion = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), criterion)
     fixed = criterion, settings.bias

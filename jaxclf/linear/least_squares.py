@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxclf.core.advice import speaking_for
 from jaxclf.core.arrays import Array, is_traced
 from jaxclf.core.data import Data, labelled, positive, with_targets
 from jaxclf.core.info import Info
@@ -41,9 +42,10 @@ def fit_least_squares(
     """
     y = y if is_traced(y) else np.asarray(y)
     options |= {"ridge": ridge, "lasso": lasso, "init": init, "mesh": mesh}
-    if classes is None and (y.ndim == 2 or np.issubdtype(y.dtype, np.number)):
-        return _regress(X, y, sample_weight=sample_weight, **options)
-    return _classify(X, y, sample_weight=sample_weight, classes=classes, **options)
+    with speaking_for(fit_least_squares, options):
+        if classes is None and (y.ndim == 2 or np.issubdtype(y.dtype, np.number)):
+            return _regress(X, y, sample_weight=sample_weight, **options)
+        return _classify(X, y, sample_weight=sample_weight, classes=classes, **options)
 
 
 def least_squares_loss(

@@ -109,7 +109,7 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
         in_point, in_multiplier = jax.tree.map(
             jnp.subtract, right_side, matvec((last.step, last.multiplier))
         )
-        sigma, multiplier, move, unrest = last.sigma, None, last.move, 0
+        sigma, multiplier, move, unrest = last.sigma, None, last.move, jnp.zeros_like(last.move)
         if kink:
             slip = ratio(in_multiplier, _mass(objective))
             push = sigma * free_part(slip)
@@ -140,8 +140,8 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
         return ~resting.all() & (last.count < _MOST_ROUNDS)
 
     far = objective.total(point) * 0 + jnp.inf
-    zeros = jax.tree.map(jnp.zeros_like, right_side)
-    start = _Round(*zeros, parameters.sigma, far, far, jnp.zeros_like(far), jnp.int32(0))
+    step, multiplier = jax.tree.map(jnp.zeros_like, right_side)
+    start = _Round(step, multiplier, parameters.sigma, far, far, jnp.zeros_like(far), jnp.int32(0))
     last, _ = jax.lax.while_loop(
         is_improving, lambda pair: (improve(pair[0]), pair[0].unrest), (start, far)
     )

@@ -123,6 +123,9 @@ class RowSpace:
     The inner product of two of them is `u · image(v)`, and gradients are taken in that metric.
     """
 
+    def image(self, coefficients: Array) -> Array:
+        raise NotImplementedError
+
     def pull(self, gradient: Array) -> Array:
         return gradient
 

@@ -43,7 +43,7 @@ class _Round(NamedTuple):
 
 
 def repaired_gap(
-    problem: Problem, point: Array, multiplier: Array | None, wanted: Array
+    problem: Problem, point: Array, multiplier: Array, wanted: Array
 ) -> tuple[Primal, Array]:
     """The answer at `point`, and its gap. It ends once that is under `wanted` for each problem.
 
