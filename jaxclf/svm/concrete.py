@@ -120,6 +120,7 @@ def _solve_members(
         tol=dtype.type(job.tol),
         max_steps=np.int32(max_steps),
         sizes=qp.Sizes.of(size, points.shape[1], job.cache_mb / workers, dtype),
+        provisional=dtype == np.float32,
         unit=dtype.type(unit),
     )
 

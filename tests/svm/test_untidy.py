@@ -11,6 +11,7 @@ from sklearn.svm import SVC, SVR
 import jaxclf as jc
 from experiments.untidy.kernel_reference import Formula, Program, crammer_singer_violation
 from jaxclf.kernels import RBF, Linear, Precomputed
+from jaxclf.solvers.qp import state
 from jaxclf.solvers.qp.derivative import nan_unless_solved
 from tests.svm.reference import full_coefficients, two_blobs
 
@@ -64,6 +65,15 @@ def test_crammer_singer_is_optimal_on_wild_rows(X3, y3):
     scores = Formula("rbf", 0.5)(X3, X3) @ coef + model.bias
     assert crammer_singer_violation(y3, np.ones(60), coef, scores) <= 1e-6
     assert info.converged
+
+
+def test_a_first_active_set_of_one_class_is_no_stall(monkeypatch):
+    monkeypatch.setattr(state, "_CPU", state._CPU._replace(active=1024))
+    X, _ = two_blobs(0, n=2000)
+    y = np.where(np.arange(2000) == 1, 1.0, -1.0)
+    for row in range(3):
+        model, info = jc.svm.fit(X, np.roll(y, row), kernel=RBF(0.3), C=3.0, cache_mb=0.1)
+        assert info.converged and violation(model, X, "SVC", np.roll(y, row), 3.0) <= 1e-3
 
 
 def test_pivoting_finishes_unscaled_columns_with_the_linear_kernel():

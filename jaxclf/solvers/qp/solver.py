@@ -52,6 +52,7 @@ def init(qp: QP) -> State:
         travel=jnp.zeros((), zeros.dtype),
         # On a small problem more digits cost next to nothing, and derivatives need them.
         goal=(0.02 if len(zeros) <= 256 else 0.88) * qp.tol * qp.unit,
+        judged=jnp.bool_(False),
         steps=jnp.int32(0),
         status=first_status(),
     )

@@ -78,6 +78,7 @@ class QP:
         shards: if given, the arrays are one device's rows.
         cancelled: (n,) the size of any coefficients that the model will hold beside β, and that
             add only their rounding to its scores.
+        provisional: whether to give up as soon as more digits are clearly needed.
         unit, differentiated: while it comes cheaply, the solver aims for `unit` times `tol`, and
             for less if a derivative is being taken.
     """
@@ -91,6 +92,7 @@ class QP:
     sizes: Sizes = static()
     shards: Shards = static(default=ONE_DEVICE)
     cancelled: Array | None = None
+    provisional: bool = static(default=False)
     unit: Array = 1.0
     differentiated: Array | None = None
 
@@ -110,6 +112,7 @@ class State:
         overlap: the typical |K| in the last block, as a share of its diagonal.
         travel: the sum of all squared moves in feature space, each of which was rounded.
         goal: the gap to aim for, which leaves room for that error.
+        judged: False during the first step, whose rows were chosen blindly.
         steps: pairs moved by SMO; a pivot counts as the pairs that would take as long.
     """
 
@@ -123,6 +126,7 @@ class State:
     overlap: Array
     travel: Array
     goal: Array
+    judged: Array
     steps: Array
     status: Array
 

@@ -17,6 +17,7 @@ from jaxclf.solvers.qp.state import QP, State
 
 # A gap this far under the allowance is rounding alone.
 _NOISE_SHARE = 0.01
+_HOPELESS = 10  # No certificate will come of a rounding error of this many times tol.
 # The steps, for any size and for each row, spent on going further than LIBSVM's rule does.
 _PATIENCE, _PATIENCE_PER_ROW = 200_000, 50
 # With fewer free variables, a derivative is spoilt by any one that should be at its bound.
@@ -40,15 +41,25 @@ def judge(qp: QP, before: State, state: State) -> State:
     allowance, worst = _allowances(
         qp.box.target, rounding, state.beta, state.residuals, tallies, state.travel, state.steps
     )
-    progress = state.residual, before.residual, state.steps, qp.max_steps, futile
+    progress = state.residual, before.residual, before.judged, state.steps, qp.max_steps
     extra = qp.unit
     if qp.differentiated is not None:
         extra *= jnp.where(qp.differentiated, jnp.clip(tallies[3] / _MANY_FREE, 0.1, 1) ** 2, 1)
     aim = jnp.where(state.steps > patience, tol, tol * extra).astype(allowance.dtype)
-    current, goal, status = _verdict(tol, aim, shards.max(worst), state.overlap, tallies, *progress)
+    worst = shards.max(worst)
+    if qp.provisional:
+        futile |= worst * jnp.fmin(state.overlap, 1) > _HOPELESS * tol
+    current, goal, status = _verdict(tol, aim, worst, state.overlap, tallies, *progress, futile)
     if not qp.kernel.bounded:
         allowance = jnp.full_like(allowance, jnp.inf)
-    return replace(state, current=current, allowance=allowance, goal=goal, status=status)
+    return replace(
+        state,
+        current=current,
+        allowance=allowance,
+        goal=goal,
+        status=status,
+        judged=jnp.bool_(True),
+    )
 
 
 @fused
@@ -98,6 +109,7 @@ def _verdict(
     tallies: tuple[Array, ...],
     gap: Array,
     last_gap: Array,
+    judged: Array,
     steps: Array,
     max_steps: Array,
     futile: Array,
@@ -112,7 +124,7 @@ def _verdict(
     afresh = jnp.clip(0.95 - 3 * jnp.fmin(overlap, 1) * allowance / tol, 0.05, 0.45)
     share = jnp.maximum(0.92 - 2 * allowance / tol, afresh)
     goal = jnp.fmax(jnp.minimum(share * tol, aim), _NOISE_SHARE * allowance)
-    stalled = (moved == 0) & (gap == last_gap)
+    stalled = (moved == 0) & (gap == last_gap) & judged
     status = first_status(
         (~jnp.isfinite(allowance + curvature + gap), Status.OVERFLOW),
         (behind > 0, Status.RUNNING),
