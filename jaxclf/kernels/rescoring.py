@@ -15,7 +15,8 @@ from jaxclf.kernels.rounding import Rounding
 
 __all__ = ["rescore", "tile_error", "tile_sums"]
 
-_ROWS, _COLUMNS = 256, 1024
+_ROWS, _COLUMNS = 128, 512
+_FEW_ENTRIES = 2**19  # Up to here, optimising the code takes far longer than running it.
 
 
 def tile_sums(
@@ -46,6 +47,8 @@ def rescore(
     """K(X[rows], points[support]) @ coef in float64, and its error in the type of `coef`."""
     height, width = (min(bucket(X.shape[0]), most) for most in (_ROWS, _COLUMNS))
     scores, errors = np.zeros((len(rows), *coef.shape[1:])), np.zeros(len(rows))
+    few = len(rows) * len(support) <= _FEW_ENTRIES and jax.default_backend() == "cpu"
+    add_tile = _add_tile_unoptimised if few else _jitted(_add_tile, True)
 
     def tile(array: Array, which: np.ndarray, size: int) -> np.ndarray:
         # Padding repeats real rows, so its kernel values are as finite as the others.
@@ -64,9 +67,7 @@ def rescore(
             own = tile(X, rows[part], height)
             totals = np.zeros((height, *coef.shape[1:])), np.zeros(height), np.zeros(height)
             for vectors, weights in columns:
-                totals = _jitted(_add_tile, True)(
-                    coef.dtype, kernel, own, vectors, weights, *totals[:2]
-                )
+                totals = add_tile(coef.dtype, kernel, own, vectors, weights, *totals[:2])
             scores[part], _, errors[part] = (np.asarray(a)[: len(rows) - top] for a in totals)
             stop_if_cancelled()
     return scores, errors
@@ -81,3 +82,8 @@ def _add_tile(
     more = tile_sums(kernel, X, Z, coef, (own, theirs))
     scores, variance = scores + more[0], variance + more[1]
     return scores, variance, tile_error(own, scores, variance, dtype)
+
+
+_add_tile_unoptimised = jax.jit(
+    _add_tile, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+)
