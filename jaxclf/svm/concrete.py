@@ -106,6 +106,7 @@ def _solve_members(
     """Solve the members in `rows`, in queues side by side. All take one size, to compile once."""
     points, origin, twins = table.points, table.origin, table.twins
     unit = job.formulation.unit(job.data)
+    evenness = np.ones(0) if twins is None else table.duplicates.evenness(table.weight)
     members, size = list(rows), bucket(max(map(len, rows.values())))
     workers = min(worker_count(), len(members)) if len(members) * size > _FEW_VARIABLES else 1
     count = min(round_up(1 + len(members) * size // _VARIABLES_PER_QUEUE, workers), len(members))
@@ -131,9 +132,7 @@ def _solve_members(
         opposites = Opposites.among(box, None if twins is None else twins[own])
         start = cancelled = None
         if twins is not None:
-            cancelled = (opposites.offset * table.duplicates.evenness(table.weight)[own]).astype(
-                dtype
-            )
+            cancelled = (opposites.offset * evenness[own]).astype(dtype)
         if starts is not None or box.sums is not None:
             start = np.zeros(own.shape)
             if starts is not None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxclf.core.arrays import Array, namespace
+from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.info import Status
 from jaxclf.solvers.qp.box import Box, margin_between
 from jaxclf.solvers.qp.state import Outcome
@@ -46,23 +46,31 @@ def certify(
         # A program that lacks a class has no margin, and needs none.
         unit = xp.where(box.sums.any(-1), xp.maximum(margin_between(biases), 0), 1)
 
-    def violations(residuals: Array, error: Array) -> Array:
+    def violations(residuals: Array) -> Array:
         """(2, n): how much each row asks for a higher bias, and for a lower one."""
         rise, fall = box.slopes(beta, residuals - box.spread(biases))
-        each = xp.stack([rise, -fall])
-        return xp.where(each == -np.inf, each, each + error)
+        return xp.stack([rise, -fall])
+
+    def widened(each: Array, error: Array) -> Array:
+        return each + xp.fmin(error, np.finfo(beta.dtype).max / 4)
 
     def worst(each: Array) -> Array:
         return xp.maximum(each.max(-1), 0)
 
-    seen = worst(violations(outcome.residuals, 0))
-    bounds = violations(outcome.residuals, outcome.allowance)
-    # Rows keep their allowance if it takes under a quarter of the room that the solver left.
-    cleared = bounds <= (seen + xp.maximum(tol * unit - seen.sum(0), 0) / 4)[..., None]
-    doubtful = ~cleared.all(0) & ~(worst(bounds).sum(0) <= tol * unit)[..., None]
-    scores, error = recompute(doubtful)
-    error = error + np.finfo(box.target.dtype).eps * (abs(box.target) + abs(box.spread(biases)))
-    excess, deficit = worst(xp.where(doubtful, violations(box.target - scores, error), bounds))
+    carried = violations(outcome.residuals)
+    bounds = widened(carried, outcome.allowance)
+    ends = worst(bounds)
+    unsure = ~(ends.sum(0) <= tol * unit)
+    if is_traced(unsure) or unsure.any():
+        # Rows keep their allowance if it takes under a quarter of the room that the solver left.
+        seen = worst(carried)
+        cleared = bounds <= (seen + xp.maximum(tol * unit - seen.sum(0), 0) / 4)[..., None]
+        doubtful = ~cleared.all(0) & unsure[..., None]
+        scores, error = recompute(doubtful)
+        stored = np.finfo(box.target.dtype).eps * (abs(box.target) + abs(box.spread(biases)))
+        afresh = widened(violations(box.target - scores), error + stored)
+        ends = worst(xp.where(doubtful, afresh, bounds))
+    excess, deficit = ends
 
     sums = xp.stack([each.sum(-1) for each in box.by_group(beta, 0)], -1)
     drift = abs(sums if box.sums is None else sums - box.sums).sum(-1)
