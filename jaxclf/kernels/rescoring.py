@@ -11,7 +11,7 @@ from jaxclf.core.loop import _jitted
 from jaxclf.core.threads import stop_if_cancelled
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import weighted_sum
-from jaxclf.kernels.rounding import Rounding
+from jaxclf.kernels.rounding import SUMMATION, Rounding
 
 __all__ = ["rescore", "tile_error", "tile_sums"]
 
@@ -20,12 +20,17 @@ _FEW_ENTRIES = 2**19  # Up to here, optimising the code takes far longer than ru
 
 
 def tile_sums(
-    kernel: Kernel, X: Array, Z: Array, coef: Array, roundings: tuple[Rounding, Rounding]
+    kernel: Kernel,
+    X: Array,
+    Z: Array,
+    coef: Array,
+    roundings: tuple[Rounding, Rounding],
+    summation: float = SUMMATION,
 ) -> tuple[Array, Array]:
     """K(X, Z) @ coef for (m,) or (m, k) `coef`, and (n,) variances that hold for every column."""
     K, largest = kernel.matrix(X, Z), abs(coef).reshape(len(coef), -1).max(1)
     K = jnp.where(largest == 0, 0, K)
-    return weighted_sum(K, coef), roundings[0].variances(roundings[1], K, largest).sum(1)
+    return weighted_sum(K, coef), roundings[0].variances(roundings[1], K, largest, summation).sum(1)
 
 
 def tile_error(rounding: Rounding, scores: Array, variance: Array, dtype: Any) -> Array:
@@ -79,7 +84,8 @@ def _add_tile(
     own, theirs = (
         jax.tree.map(jnp.float64, kernel.rounding(each.astype(dtype))) for each in (X, Z)
     )
-    more = tile_sums(kernel, X, Z, coef, (own, theirs))
+    # A model adds its terms up one by one, in longer runs than the solver does.
+    more = tile_sums(kernel, X, Z, coef, (own, theirs), 2 * SUMMATION)
     scores, variance = scores + more[0], variance + more[1]
     return scores, variance, tile_error(own, scores, variance, dtype)
 

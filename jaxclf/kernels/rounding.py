@@ -34,11 +34,11 @@ class Rounding(NamedTuple):
     def of(cls, size: Array, relative: Array, hidden: Array = 0.0) -> "Rounding":
         return cls(*(jnp.full_like(size, each) for each in (size, relative, hidden)))
 
-    def variances(self, other: "Rounding", K: Array, coef: Array) -> Array:
+    def variances(self, other: "Rounding", K: Array, coef: Array, summation: float) -> Array:
         """The (n, m) squared errors of the terms `K * coef`, whose columns are `other`'s rows."""
         relative = _PER_VALUE * (self.relative[:, None] + other.relative)
         hidden = (self.hidden[:, None] + other.hidden) * self.size[:, None] * other.size
-        terms = ((abs(K) + hidden) * coef * relative) ** 2 + (SUMMATION * K * coef) ** 2
+        terms = ((abs(K) + hidden) * coef * relative) ** 2 + (summation * K * coef) ** 2
         return jnp.where(coef == 0, 0, terms)
 
     def moments(self, coef: Array) -> tuple[Array, Array]:

@@ -192,7 +192,8 @@ def _read(
     bias, violation = job.formulation.settle(bias.astype(dtype), certificate, aim)
     objective = box.objective(beta, residuals) / scale**2
     # Coefficients that fit only rounding errors are a worse start than none.
-    usable = np.where(violation[:, None] < 100 * aim, beta, 0)
+    sound = np.fmin(violation, outcomes.allowance.max(1)) < 100 * aim
+    usable = np.where((sound & (certificate.status < Status.OVERFLOW))[:, None], beta, 0)
     return [
         _Solution(
             support[parts[m]],

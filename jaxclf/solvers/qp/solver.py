@@ -151,13 +151,15 @@ def _solve_block(
     max_steps: Array,
 ) -> tuple[Array, ...]:
     """The variables `rows` and their change, and the next steps, travel and overlap."""
-    box, before, residuals = _pick(box, beta, residuals, rows)
+    whole, (box, before, residuals) = box, _pick(box, beta, residuals, rows)
     rough, fine = (jnp.maximum(0.7 * goal, share * gap) for share in (_BLOCK_SHARE, _PIVOT_SHARE))
     limit = jnp.minimum(4 * len(rows), max_steps - steps)
     after, taken = solve_block(K, box, before, residuals, rough, limit)
     if K.dtype == jnp.float64:
         cost = len(rows) // 4 + 1
-        pivots = (taken == limit) * jnp.minimum(limit, (max_steps - steps - taken) // cost)
+        # An exact optimum of some free variables is no use while many others are held still.
+        crawls = (taken == limit) & (whole.is_free(beta).sum() <= len(rows))
+        pivots = crawls * jnp.minimum(limit, (max_steps - steps - taken) // cost)
         after, pivots = finish_block(K, box, before, after, residuals, fine, pivots)
         taken += cost * pivots
     change, diagonal = after - before, abs(jnp.diagonal(K))
