@@ -57,7 +57,7 @@ def ceiling(objective: Objective) -> Array:
 
 
 def violations(coefficients: Array, bound: Array, slack: Array) -> Array:
-    """(n,) by how much each row's largest slack beats the least whose coefficient can still rise."""
+    """(n,) by how much each row's largest slack beats the least whose coefficient can rise."""
     xp = namespace(coefficients, bound, slack)
     return xp.maximum(slack.max(0) - xp.where(coefficients < bound, slack, xp.inf).min(0), 0)
 
