@@ -135,8 +135,12 @@ def _violations(name: str, formula: Formula, problem: _Problem, model: Any) -> n
     centred = X if model.origin is None else X - np.asarray(model.origin, np.float64)
     rows = centred if formula.name == "linear" else X
     exact = formula(rows, rows[model.support]) @ coef[model.support] + np.float64(model.bias)
+    try:
+        given = np.float64(jc.decision_function(model, X)).reshape(exact.shape)
+    except ValueError:  # Its scores overflow.
+        return np.array([np.inf])
     found = []
-    for scores in exact, np.float64(jc.decision_function(model, X)).reshape(exact.shape):
+    for scores in exact, given:
         if name == "Crammer-Singer":
             bound = problem.setting * problem.weight
             found.append([crammer_singer_violation(problem.y.astype(int), bound, coef, scores)])

@@ -120,7 +120,7 @@ class RBF(_WithGamma):
             return jax.lax.scan(add, zeros, (gamma, X.T, Z.T))[0]
 
         if X.dtype != np.float64:
-            return jnp.exp(expanded())
+            return _capped_exp(expanded())
         return jnp.exp(
             jax.lax.cond((left > _FAR).any() & (right > _FAR).any(), by_differences, expanded)
         )
@@ -144,7 +144,7 @@ class RBF(_WithGamma):
 
 class _Exponential(Kernel):
     def matrix(self, X: Array, Z: Array) -> Array:
-        return jnp.exp(matmul(X, Z.T))
+        return _capped_exp(matmul(X, Z.T))
 
 
 @pytree
@@ -212,6 +212,11 @@ def from_function(fn: Callable[[Any, Array, Array], Array], params: Any = None) 
     0.5
     """
     return Pointwise(fn, params)
+
+
+def _capped_exp(exponent: Array) -> Array:
+    """Rounding can make two far rows' exponent huge, and inf times a coefficient of 0 is NaN."""
+    return jnp.exp(jnp.minimum(exponent, 1))
 
 
 def _inner(X: Array, Z: Array, gamma: Array) -> Array:

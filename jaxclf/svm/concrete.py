@@ -16,7 +16,7 @@ from jaxclf.core.threads import in_parallel, worker_count
 from jaxclf.kernels.rescoring import rescore
 from jaxclf.solvers.qp import queue as qp_queue
 from jaxclf.solvers.qp import solver as qp
-from jaxclf.solvers.qp.certificate import certify
+from jaxclf.solvers.qp.certificate import certify, tolerance_for
 from jaxclf.solvers.qp.state import Outcome
 from jaxclf.svm.duplicates import Duplicates, Opposites
 from jaxclf.svm.job import Job, cast
@@ -187,8 +187,9 @@ def _read(
         return scores, errors
 
     outcomes = outcomes._replace(beta=beta, residuals=residuals)
-    certificate = certify(box, outcomes, biases, job.tol, recompute)
-    aim = job.tol * job.formulation.unit(job.data)
+    unit = job.formulation.unit(job.data)
+    aim, tol = job.tol * unit, tolerance_for(job.tol, unit) if dtype == np.float32 else job.tol
+    certificate = certify(box, outcomes, biases, tol, recompute)
     bias, violation = job.formulation.settle(bias.astype(dtype), certificate, aim)
     objective = box.objective(beta, residuals) / scale**2
     # Coefficients that fit only rounding errors are a worse start than none.

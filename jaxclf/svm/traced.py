@@ -15,7 +15,7 @@ from jaxclf.core.mesh import row_shards
 from jaxclf.core.sparse import dense
 from jaxclf.solvers.implicit import is_differentiated
 from jaxclf.solvers.qp import solver as qp
-from jaxclf.solvers.qp.certificate import Certificate, certify
+from jaxclf.solvers.qp.certificate import Certificate, certify, tolerance_for
 from jaxclf.solvers.qp.derivative import with_derivatives
 from jaxclf.solvers.qp.recheck import recheck
 from jaxclf.solvers.qp.sharded import on_own_rows
@@ -88,7 +88,7 @@ def _solve(problem: qp.QP) -> tuple[Array, Array, Array, Array, Certificate]:
         fixed.box,
         outcome,
         fixed.box.bias(outcome.beta, outcome.residuals),
-        fixed.tol,
+        tolerance_for(fixed.tol, fixed.unit),
         lambda doubtful: _run(_recheck, (True, True), fixed, outcome.beta, doubtful),
     )
     beta, biases, objective = with_derivatives(

@@ -15,7 +15,7 @@ from jaxclf.core.info import Status
 from jaxclf.solvers.qp.box import Box, margin_between
 from jaxclf.solvers.qp.state import Outcome
 
-__all__ = ["Certificate", "certify"]
+__all__ = ["Certificate", "certify", "tolerance_for"]
 
 
 class Certificate(NamedTuple):
@@ -27,6 +27,11 @@ class Certificate(NamedTuple):
     status: Array
     violation: Array
     excess: Array
+
+
+def tolerance_for(tol: Array, unit: Array) -> Array:
+    """`tol`, or less where scores are so small that mere rounding would be within it."""
+    return tol * namespace(tol, unit).minimum(10 * unit, 1)
 
 
 def certify(
