@@ -107,10 +107,11 @@ def _excess(stated: Stated, value: float, best: float, dtype: Any) -> float:
     nothing = np.zeros(stated.X.shape[1] * stated.outputs)
     if stated.loss == "squares":
         level = np.average(stated.y, weights=stated.weight)
-        floor = max(np.finfo(dtype).eps, 1e-10) * stated.value(nothing, level)
+        floor = np.finfo(dtype).eps ** 0.5 * stated.value(nothing, level)
     else:
         floor = 1e-6 * stated.value(nothing, 0) * (stated.ridge + stated.lasso == 0)
-    return (value - best) / (_TOL * (min(best, value) + floor) + 1e-300)
+    relative = (value - best) / (min(best, value) + 1e-300)
+    return min(relative, value / floor if floor else np.inf) / _TOL
 
 
 def _checked(way: str, stated: Stated, model: Any, info: jc.Info) -> Finding:

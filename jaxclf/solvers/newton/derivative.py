@@ -146,7 +146,9 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
         is_improving, lambda pair: (improve(pair[0]), pair[0].unrest), (start, far)
     )
     trust = jnp.where(last.unrest <= _SETTLED, 1, jnp.nan).astype(point.dtype)
-    return jax.tree.map(lambda part: trust * part, (last.step, last.multiplier))
+    # A weight on its kink is known exactly, however little it shows in the scores.
+    step = jnp.where(free, right_side[1], last.step) if objective.lasso else last.step
+    return jax.tree.map(lambda part: trust * part, (step, last.multiplier))
 
 
 def _newton(objective: Objective, curvature: Array, stiffness: Array) -> Any:

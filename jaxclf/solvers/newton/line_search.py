@@ -28,17 +28,18 @@ class _Bracket(NamedTuple):
 
 
 def find_root(
-    slope: Callable[[Array], tuple[Array, Any]], initial: Array, extra: Any
+    slope: Callable[[Array], tuple[Array, Any]], initial: Array, height: Array, extra: Any
 ) -> tuple[Array, Any]:
     """Where an increasing `slope`, `initial` at 0, nearly vanishes: the Illinois secant method.
 
     It compares no values of the objective, which rounding blurs long before it does the slope.
+    `height` is about the function's value at 0, which is never negative.
     `slope(length)` also returns something like `extra`, of which the last is passed on.
     """
 
     def refine(carry: Any) -> Any:
         value, extra = slope(carry[0].length)
-        return _narrow(carry[0], value, initial), extra
+        return _narrow(carry[0], value, initial, height), extra
 
     zero = jnp.zeros_like(initial)
     start = _Bracket(
@@ -49,10 +50,12 @@ def find_root(
 
 
 @fused
-def _narrow(bracket: _Bracket, value: Array, initial: Array) -> _Bracket:
+def _narrow(bracket: _Bracket, value: Array, initial: Array, height: Array) -> _Bracket:
     """The next trial, given the slope at this one."""
     length, low, at_low, high, at_high, was_low, _, trials = bracket
-    done = (abs(value) <= -_FLAT_ENOUGH * initial) | ~(initial < 0) | (trials > _MOST_TRIALS)
+    # After a steep start, a slope that seems flat can climb far above it over a long step.
+    flat = (abs(value) <= -_FLAT_ENOUGH * initial) & (value * length <= _FLAT_ENOUGH * height)
+    done = flat | ~(initial < 0) | (trials > _MOST_TRIALS)
     is_low = value < 0
     beyond = length + (length - low) * value / jnp.minimum(at_low - value, value / 4)
     again = jnp.where((is_low == was_low) & (trials > 0), 0.5, 1)

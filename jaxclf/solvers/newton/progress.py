@@ -17,9 +17,9 @@ __all__ = ["Record", "estimate", "longest_wait", "share_of", "verify"]
 
 # Steps without progress that make a stall; moves of a kink's anchor take longer to show.
 _PATIENCE, _PATIENCE_WITH_KINK = 2, 5
-# The objective counts as 0 at this share of where it starts, if classes or targets can be fitted
-# perfectly.
-_SEPARATED, _INTERPOLATED = 1e-6, 1e-10
+# Where classes or targets can be fitted perfectly, `tol` times a share of the first objective is 0.
+# For targets, that share is the square root of the model's precision.
+_SEPARATED = 1e-6
 
 
 class Record(NamedTuple):
@@ -58,7 +58,7 @@ class Record(NamedTuple):
             unpenalised = (objective.ridge == 0) & (not objective.lasso or objective.lasso.C == 0)
             share = _SEPARATED * unpenalised
             if isinstance(loss, Squares):
-                share = jnp.maximum(problem.resolution, _INTERPOLATED)
+                share = jnp.sqrt(problem.resolution)
             floor = share * objective.value(origin, jnp.zeros_like(loss.target))
         count, far = zero.astype(jnp.int32), zero + jnp.inf
         return cls(
@@ -142,9 +142,9 @@ def longest_wait(like: Array) -> int:
 
 
 def share_of(gap: Array, value: Array, floor: Array) -> Array:
-    """`gap` relative to the least that the minimum can be; infinite if it cannot be told."""
-    least = jnp.maximum(value - gap, 0) + floor + jnp.finfo(value.dtype).tiny
-    return jnp.fmin(abs(gap) / least, jnp.inf)
+    """`gap` relative to the least that the minimum can be, or the value relative to `floor`."""
+    least = jnp.maximum(value - gap, 0) + jnp.finfo(value.dtype).tiny
+    return jnp.fmin(jnp.fmin(abs(gap) / least, jnp.maximum(value, gap) / floor), jnp.inf)
 
 
 @fused

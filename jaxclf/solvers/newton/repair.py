@@ -28,7 +28,7 @@ _ROUNDS, _ACCURACY = 8, 1e-4
 _RANK_TOL = 1e-9
 # A push on a score that takes its loss to zero; and a stiffness that holds a weight there.
 _FAR, _RIGID = 1e4, 1e12
-_PROBE_MARGIN = 10
+_PROBE_MARGIN = 3
 
 
 class _Round(NamedTuple):
@@ -36,6 +36,8 @@ class _Round(NamedTuple):
     #: The rows that must not change, and the sign of the L1 term's multiplier where it is bound.
     held: Array
     signs: Array
+    #: Whether `dual` has a change from a solve.
+    solved: Array
     #: The sum of the steps Δ, and the least gap so far.
     step: Array
     gap: Array
@@ -57,7 +59,13 @@ def repaired_gap(
     dual = Dual(scores, base, jnp.zeros_like(base))
     signs = jnp.sign(point) * (objective.lasso.target if objective.lasso else 0)
     start = _Round(
-        dual, jnp.zeros(base.shape, bool), signs, 0 * point, wanted + jnp.inf, jnp.int32(0)
+        dual,
+        jnp.zeros(base.shape, bool),
+        signs,
+        wanted < 0,
+        0 * point,
+        wanted + jnp.inf,
+        jnp.int32(0),
     )
     return answer, jax.lax.while_loop(
         lambda last: (last.gap > wanted).any() & (last.count < _ROUNDS),
@@ -92,15 +100,22 @@ def _round(objective: Objective, point: Array, answer: Primal, last: _Round) -> 
     floor = ridge + (_RANK_TOL**2 if in_float64 else eps**2) * diagonal
     stiffness = jnp.where(idle, _RIGID * diagonal, floor)
     solve = newton_system(objective, weight * room, stiffness, 0)
-    unexplained = abs(gradient) + noise
-    if in_float64:
-        rest = _cost(objective, unexplained, floor)
-    else:
-        rest = _probe(objective, solve, weight * room, stiffness, diagonal, unexplained, ridge)
+    unexplained, shaky = abs(gradient) + noise, np.False_
+    rest = _cost(objective, unexplained, floor)
+    if not in_float64:
+        cost, scores = _probe(objective, solve, weight * room, stiffness, diagonal, unexplained)
+        # Only once a solve has taken up the gradient is the rest like noise, and it too needs room.
+        shaky = last.solved & _is_beyond(objective, bender(room, loss)(scores), room)
+        trusted = last.solved & (objective.total(1.0 * shaky) == 0)
+        # The bias is a column like no other, so its own curvature will do for it.
+        curvature = jnp.concatenate([ridge[:, :-1], diagonal[:, -1:]], axis=1)
+        by_ridge = _cost(objective, unexplained, curvature)
+        rest = jnp.where(
+            last.solved, jnp.fmin(jnp.where(trusted, cost, jnp.inf), by_ridge), jnp.inf
+        )
     # (a + b)² ≤ 2a² + 2b² covers the step and the rest together.
     gap = loss_gap(objective, answer, dual) + objective.total(ridge * last.step**2) + 2 * rest
-    feasible = objective.total(1.0 * _is_beyond(objective, dual.change, room)) == 0
-    gap = jnp.fmin(last.gap, jnp.where(feasible, gap, jnp.inf))
+    gap = jnp.fmin(last.gap, gap)
 
     found = solve(-gradient, _ACCURACY)
     change = dual.change + bender(room, loss)(found.image + found.step[:, -1:])
@@ -108,10 +123,10 @@ def _round(objective: Objective, point: Array, answer: Primal, last: _Round) -> 
     if not loss.kinked:
         scores = scores - _FAR * jnp.sign(base) * (beyond & (change * base < 0))
         base = loss.derivatives(scores)[0]
-    again = objective.total(1.0 * beyond) > 0
+    again = objective.total(1.0 * (beyond | shaky)) > 0
     dual = Dual(scores, base, jnp.where(again, 0, change))
     step = jnp.where(again, 0, last.step + found.step)
-    return _Round(dual, last.held | beyond, signs, step, gap, last.count + 1)
+    return _Round(dual, last.held | beyond | shaky, signs, ~again, step, gap, last.count + 1)
 
 
 def _is_beyond(objective: Objective, change: Array, room: Array) -> Array:
@@ -135,21 +150,19 @@ def _probe(
     stiffness: Array,
     diagonal: Array,
     size: Array,
-    ridge: Array,
-) -> Array:
-    """What an unknown gradient of this `size` in each column may cost, from one solve with noise.
+) -> tuple[Array, Array]:
+    """What an unknown gradient of this `size` in each column may cost, from one solve with noise,
+    and how far it may move the scores.
 
     Dependent columns, which float32 cannot tell from nearly dependent ones, make that solve fail.
-    Then only the ridge bounds the cost.
     """
     noise = size * np.random.default_rng(0).normal(size=size.shape).astype(size.dtype)
     if objective.loss.coupled:
         noise -= noise.mean(0)
-    is_weight = np.arange(size.shape[1]) < size.shape[1] - 1
     found = solve(noise, _ACCURACY)
-    bent = bender(curvature, objective.loss)(found.image + found.step[:, -1:])
+    scores = found.image + found.step[:, -1:]
+    bent = bender(curvature, objective.loss)(scores)
     left = noise - objective.pull(bent) - stiffness * found.step
     metric = diagonal + stiffness
-    solved = _cost(objective, left, metric) * size.size <= 0.01 * _cost(objective, noise, metric)
-    by_ridge = _cost(objective, size, jnp.where(is_weight, ridge, diagonal))
-    return jnp.fmin(jnp.where(solved, _PROBE_MARGIN * found.decrease, jnp.inf), by_ridge)
+    solved = _cost(objective, left, metric) * size.size < 0.01 * _cost(objective, noise, metric)
+    return jnp.where(solved, _PROBE_MARGIN**2 * found.decrease, jnp.inf), _PROBE_MARGIN * scores

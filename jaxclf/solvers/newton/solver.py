@@ -24,13 +24,13 @@ from jaxclf.solvers.newton.line_search import find_root
 from jaxclf.solvers.newton.objective import Objective, Problem
 from jaxclf.solvers.newton.progress import Record, estimate, longest_wait, verify
 from jaxclf.solvers.newton.reductions import row_sums
-from jaxclf.solvers.newton.terms import Term
+from jaxclf.solvers.newton.terms import Logistic, Softmax, Term
 
 __all__ = ["State", "init", "step"]
 
 # σ grows whenever a move of the anchor leaves more than this share of the gap.
 _SLOW_SHARE = 0.2
-_FAR_GAP = 100
+_FAR_GAP, _LEAST_BEND = 100, 1e-6
 
 
 class _Pace(NamedTuple):
@@ -117,6 +117,9 @@ def step(problem: Problem, state: State) -> State:
     gradient = objective.pull(objective.weight * loss.gradient) + lasso.gradient
     gradient += objective.ridge_gradient(point)
     curvature = objective.weight * loss.curvature
+    if isinstance(objective.loss, Logistic | Softmax):
+        # A row far on the wrong side pulls but does not bend, which no Newton step can answer.
+        curvature = jnp.maximum(curvature, _LEAST_BEND * objective.weight * abs(loss.gradient))
     multiplier = objective.kink and (loss if objective.loss.kinked else lasso).gradient
 
     bend = jnp.maximum(row_sums(curvature), _idle_bias(objective, state))
@@ -288,4 +291,4 @@ def _search_line(objective: Objective, state: State, direction: Direction) -> tu
             return total + objective.total(lasso.gradient * step), lasso.gradient
         return total, objective.kink and loss.gradient
 
-    return find_root(slope, -2 * direction.decrease, state.anchor)
+    return find_root(slope, -2 * direction.decrease, state.record.scale, state.anchor)
