@@ -17,7 +17,7 @@ class Settings:
         init: a model to start from.
         bias: whether to fit `b`, which is never penalised.
         tol: how far above its minimum the objective may end, relatively. By default 1e-4, and
-            nearly all digits if the problem is small or in float64.
+            nearly all digits if the problem is small or in float64; 1e-3 with an optimizer.
         max_steps: the most Newton steps.
         optimizer: an optax transformation to train with, in place of Newton's method. It runs for
             at most `epochs`, on all rows or on minibatches of `batch_size` shuffled by `key`.

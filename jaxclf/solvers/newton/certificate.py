@@ -62,6 +62,8 @@ def primal(problem: Problem, point: Array, norms: Array) -> Primal:
 def primal_at(objective: Objective, point: Array, image: Array, blur: Array) -> Primal:
     """The same for a point whose `image` is known to within `blur`."""
     loss, scores = objective.loss, image + point[:, -1:]
+    # An error as large as a margin costs out of proportion, so its rare sizes must be covered too.
+    blur *= 1 + _DEVIATIONS * jnp.minimum(blur, 1)
     worst, value = scores + blur * loss.harm(scores), objective.value(point, image)
     if not loss.kinked:
         return Primal(jnp.ones_like(value), value, worst, blur)

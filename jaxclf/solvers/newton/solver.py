@@ -30,7 +30,7 @@ __all__ = ["State", "init", "step"]
 
 # σ grows whenever a move of the anchor leaves more than this share of the gap.
 _SLOW_SHARE = 0.2
-_FAR_GAP, _LEAST_BEND = 100, 1e-6
+_FAR_GAP, _LAG, _LEAST_BEND = 100, 10, 1e-6
 
 
 class _Pace(NamedTuple):
@@ -205,6 +205,9 @@ def _move_anchor(problem: Problem, state: State, reached: Array, error: Array) -
     mass = objective.weight if objective.loss.kinked else 1 / state.unit
     move = objective.total(mass * (reached - state.anchor) ** 2)
     limit = _largest_sigma(problem, state, reached)
+    if isinstance(objective.design, RowSpace):
+        # Conjugate gradients that lag this far behind would only lag further with a larger σ.
+        limit *= state.record.residual * state.record.scale < _LAG * state.record.gap
     solved, sigma, last_gap, record = _plan_move(
         state.record, state.sigma, state.last_gap, error, move, limit, _pace(objective)
     )

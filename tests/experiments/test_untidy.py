@@ -1,0 +1,48 @@
+"""A slice of the campaign: the first problems of each fit's smallest shape."""
+
+import json
+
+import numpy as np
+import pytest
+
+from experiments.untidy import campaign, problems
+from experiments.untidy.__main__ import main
+from experiments.untidy.trial import Finding, gradient_error
+
+CASES = campaign.all_cases()
+FIRST = {(case.family, case.fit): name for name, case in reversed(CASES.items())}
+
+
+@pytest.mark.parametrize("name", sorted(FIRST.values()))
+def test_concrete_fits_are_right_and_do_not_fail(name):
+    findings = campaign.run(name, seed=0, share=8 / CASES[name].draws)
+    assert any(finding.converged for finding in findings)
+    assert not [finding for finding in findings if finding.is_wrong or finding.is_failure]
+
+
+def test_the_generator_is_seeded_and_has_every_flaw():
+    tables = [problems.table(np.random.default_rng(seed % 60), 40, 8) for seed in range(61)]
+    np.testing.assert_array_equal(tables[0].X, tables[60].X)
+    assert {flaw for table in tables for flaw in table.flaws} == set(problems.FLAWS)
+    assert all(np.isfinite(table.X).all() for table in tables)
+
+
+def test_faults_are_counted():
+    name = next(iter(CASES))
+    found = [
+        Finding("concrete", True, 2.5),
+        Finding("jitted", True, np.nan),  # No reference could judge it.
+        Finding("jitted", False, 100.0),
+        Finding("concrete", False, 100.0, peer_succeeded=True),
+        Finding("gradient", True, gradient_error(1.03, np.exp)),
+        Finding("gradient", True, gradient_error(0.0, abs)),
+    ]
+    (tally,) = campaign.count({name: found}).values()
+    assert (tally["wrong"], tally["failed"], tally["gradient"]) == (3, 1, 1)
+
+
+def test_the_command_prints_and_stores_its_counts(tmp_path, capsys):
+    path = tmp_path / "counts.json"
+    assert main(["linear: ridge, many rows", "--share", "0.5", "--json", str(path)]) == 0
+    assert json.loads(path.read_text())["linear: ridge"]["concrete converged"] == 1
+    assert "| linear: ridge | 1 | 1 |" in capsys.readouterr().out
