@@ -355,6 +355,38 @@ def test_a_derivative_matches_finite_differences_or_is_refused(case):
     assert_allclose(gradient, differences, 2e-2, 1e-2)
 
 
+@pytest.mark.parametrize("name", ["svm", "linear_svm", "logistic", "naive_bayes"])
+@pytest.mark.usefixtures("unoptimised")
+def test_a_traced_fit_on_one_class_or_nan_is_invalid_and_its_gradient_nan(name):
+    case = CASES[name]
+
+    def loss(value, rows, y):
+        model, info = case(rows, y, value, **case.classes)
+        return jc.decision_function(model, X[:3]).sum(), info.status
+
+    gradient = jax.jit(jax.grad(loss, (0, 1), has_aux=True))
+    for rows, y in [(X, 0 * case.y), (np.where(X > 5, np.nan, X), case.y), (X, 2 * case.y)]:
+        slopes, status = gradient(case.value, rows, y)
+        assert status == jc.Status.INVALID_INPUT
+        assert all(np.isnan(slope).all() for slope in slopes)
+    assert all(np.isfinite(slope).all() for slope in gradient(case.value, X, case.y)[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "loss"),
+    [
+        ("linear_svm", jc.svm.linear_loss),
+        ("crammer_singer", jc.svm.crammer_singer_loss),
+        ("kernel_crammer_singer", jc.svm.crammer_singer_loss),
+        ("logistic", jc.linear.logistic_loss),
+    ],
+)
+def test_a_traced_loss_is_nan_for_an_unknown_label_but_takes_a_batch_of_one_class(name, loss):
+    model, y = CASES[name]()[0], CASES[name].y
+    traced = jax.jit(lambda y: loss(model, X, y))
+    assert np.isnan(traced(np.r_[7, y[1:]])) and np.isfinite(traced(0 * y))
+
+
 @every_model
 def test_fit_and_predict_lower_for_accelerators_at_full_precision_and_without_callbacks(case):
     def fit_and_predict(rows, y, value):

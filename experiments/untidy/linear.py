@@ -181,7 +181,7 @@ def _gradient(name: str, stated: Stated, C: float, rng: np.random.Generator) -> 
             model, info = _moved_fit(name, step, *problem)
         return np.sum(probe * model.w) if info.converged else np.nan
 
-    error = gradient_error(float(slope), outcome)
+    error = gradient_error(float(slope), outcome, unit=stated.y.std())
     return Finding("gradient", True, error, detail=f"{info!r}, slope {slope:.4g}")
 
 

@@ -55,14 +55,17 @@ class Case(NamedTuple):
         return f"{self.family}: {self.fit}, {self.shape}"
 
 
-def gradient_error(slope: float, function: Callable[[float], float], step: float = 1e-2) -> float:
+def gradient_error(
+    slope: float, function: Callable[[float], float], step: float = 1e-2, unit: float = 0.0
+) -> float:
     """How far `slope` is from the finite difference of `function` at 0, relatively; NaN at a kink.
 
-    A slope under a thousandth of the function's value counts as that much.
+    A slope under a thousandth of the function's value, or a millionth of its `unit`, counts as
+    that much.
     """
     left, middle, right = (function(t) for t in (-step, 0.0, step))
     before, after = (middle - left) / step, (right - middle) / step
-    size = max(abs(before + after) / 2, 1e-3 * abs(middle))
+    size = max(abs(before + after) / 2, 1e-3 * abs(middle), 1e-6 * unit)
     if not abs(after - before) < GRADIENT_SLACK * size:
         return np.nan
     return abs(slope - (before + after) / 2) / size

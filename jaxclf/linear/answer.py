@@ -14,7 +14,7 @@ from jaxclf.core.info import Info, Status
 from jaxclf.core.invalid import derivative_if
 from jaxclf.linear.bias import middle_bias
 from jaxclf.linear.frame import Frame
-from jaxclf.solvers.implicit import anchored
+from jaxclf.solvers.implicit import anchored, is_differentiated
 from jaxclf.solvers.newton.certificate import primal_at, snapped
 from jaxclf.solvers.newton.derivative import attach_derivatives
 from jaxclf.solvers.newton.objective import Objective, Problem
@@ -35,6 +35,11 @@ class Answer(NamedTuple):
     residual: Array
     value: Array
     floor: Array
+
+    def turned(self, old: Status, new: Status, where: Array = True) -> "Answer":
+        """This answer with the status `new` in place of `old`."""
+        changes = (self.status == old.value) & where
+        return self._replace(status=namespace(changes).where(changes, new.value, self.status))
 
     def info(self) -> Info:
         fields = self.status, self.steps, self.residual, self.value
@@ -95,10 +100,7 @@ def _repaired(problem: Problem, answer: Answer, multiplier: Array) -> Answer:
     )
     use = unproven & (residual < answer.residual)
     answer = jax.tree.map(lambda new, old: jnp.where(use, new, old), better, answer)
-    if answer.point.dtype == np.float64:
-        return answer
-    stalled = answer.status == Status.STALLED.value
-    return answer._replace(status=jnp.where(stalled, Status.IMPRECISE.value, answer.status))
+    return answer.turned(Status.STALLED, Status.IMPRECISE, answer.point.dtype != np.float64)
 
 
 def _has_bias_interval(objective: Objective) -> bool:
@@ -126,6 +128,12 @@ def differentiable(objective: Objective, answer: Answer, state: State) -> Answer
     if not isinstance(objective.loss, Squares):  # Separated classes have no minimum to move.
         point = derivative_if(answer.value >= answer.floor, point)
     image = objective.image(point)
+    if objective.loss.kinked:  # A gap bounds ½‖w - w*‖², so one as large as ½‖w‖² hides the kinks.
+        gap = (answer.residual + 3 * jnp.finfo(point.dtype).eps) * answer.value
+        lost = objective.penalty(point, image) < 3 * gap
+        answer = answer.turned(
+            Status.CONVERGED, Status.IMPRECISE, lost & is_differentiated(objective)
+        )
     if _has_bias_interval(objective):
         bias = middle_bias(objective, point[:, -1:], image, state.multiplier, np.inf)[0]
         point = jnp.concatenate([point[:, :-1], anchored(answer.point[:, -1:], bias)], axis=1)
@@ -163,6 +171,5 @@ def _rescored(
     risk = jnp.sqrt(objective.total(jnp.maximum(risks, 0) ** 2))
     change = abs(found.value - before) + jnp.where(risk > 0, loss.C * risk, 0)
     residual = answer.residual + share_of(change, before, answer.floor)
-    lost = (answer.status == Status.CONVERGED.value) & ~(residual <= tol)
-    status = jnp.where(lost, Status.IMPRECISE.value, answer.status)
-    return answer._replace(status=status, residual=residual, value=found.value), found.stretch
+    answer = answer.turned(Status.CONVERGED, Status.IMPRECISE, ~(residual <= tol))
+    return answer._replace(residual=residual, value=found.value), found.stretch

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, namespace, pad_rows
 from jaxclf.core.certify import with_enough_digits
-from jaxclf.core.info import Info
+from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve
 from jaxclf.core.mesh import row_shards
 from jaxclf.core.sparse import dense, is_sparse
@@ -30,7 +30,7 @@ __all__ = ["FEW_CELLS", "constant", "fit_exactly", "state_objective", "state_pro
 _SMALL = 2**15
 _DEFAULT_TOL = 1e-4
 # With more features than this, and than rows, the weights are held as coefficients of the rows.
-_WIDE = 1024
+_WIDE, _ROW_SPACE_STEPS = 1024, 200
 # A cell that is this many times the median one.
 _GIANT = 1e4
 #: A sparse matrix of up to this many cells may be expanded.
@@ -74,6 +74,10 @@ def fit_exactly(
         problem = _with_rounding(problem, own, dtype if staged else np.float64)
         if staged and settings.tol is None:
             problem = _stricter_for_derivatives(problem, objective)
+        impatient = in_rows and not staged
+        if impatient:  # Conjugate gradients that need this long are better replaced.
+            most = min(problem.max_steps // 2, _ROW_SPACE_STEPS)
+            problem = replace(problem, max_steps=_cast(most, dtype))
         state = solve(
             newton.init,
             newton.step,
@@ -84,6 +88,8 @@ def fit_exactly(
         # A basis certifies nearly dependent columns better than a repair does, so it comes first.
         repairs = careful or staged or dtype == np.float32
         answer = read(problem, state, in_rows=in_rows, repairs=repairs)
+        if impatient:
+            answer = answer.turned(Status.MAX_STEPS, Status.STALLED)
         if free and (not is_sparse(X) if staged else careful and not spans_rows(given)):
             answer, shortened = least_norm.shortened(X, own, weight, problem, answer)
             own = own._replace(basis=None)

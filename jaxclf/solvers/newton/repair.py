@@ -86,18 +86,22 @@ def _round(objective: Objective, point: Array, answer: Primal, last: _Round) -> 
 
     gradient = objective.pull(alpha) + objective.ridge_gradient(point + last.step)
     ridge = objective.ridge_gradient(jnp.ones_like(point))
-    signs, idle = last.signs, np.False_
+    in_float64 = point.dtype == jnp.float64
+    floor = ridge + (_RANK_TOL**2 if in_float64 else eps**2) * diagonal
+    signs, idle, overdrawn = last.signs, np.False_, 0
     if lasso:
-        idle = (signs == 0) & (abs(gradient) + noise < lasso.C * lasso.target)
-        signs = jnp.where((signs == 0) & ~idle, -jnp.sign(gradient) * lasso.target, signs)
+        # A weight at 0 takes up any gradient within the L1 weight. Beyond that, it must move.
+        idle = (signs == 0) & (lasso.target > 0)
+        excess = idle * jnp.maximum(abs(gradient) + noise - lasso.C, 0)
+        moves = last.solved & (excess**2 > eps**0.5 * answer.value * floor)
+        signs, idle = jnp.where(moves, -jnp.sign(gradient), signs), idle & ~moves
+        overdrawn = _cost(objective, idle * excess, floor)
         gradient = jnp.where(idle, 0, gradient + lasso.C * signs)
     in_bias = gradient[:, -1:]  # Without room for it, a sum within rounding of 0 is 0.
     in_bias *= (diagonal[:, -1:] > 0) | (abs(in_bias) > 4 * eps * row_sums(abs(alpha)))
     gradient = jnp.concatenate([gradient[:, :-1], in_bias], axis=1)
     noise = jnp.where(idle | (diagonal + ridge == 0) & (gradient == 0), 0, noise)
 
-    in_float64 = point.dtype == jnp.float64
-    floor = ridge + (_RANK_TOL**2 if in_float64 else eps**2) * diagonal
     stiffness = jnp.where(idle, _RIGID * diagonal, floor)
     solve = newton_system(objective, weight * room, stiffness, 0)
     unexplained, shaky = abs(gradient) + noise, np.False_
@@ -114,7 +118,11 @@ def _round(objective: Objective, point: Array, answer: Primal, last: _Round) -> 
             last.solved, jnp.fmin(jnp.where(trusted, cost, jnp.inf), by_ridge), jnp.inf
         )
     # (a + b)² ≤ 2a² + 2b² covers the step and the rest together.
-    gap = loss_gap(objective, answer, dual) + objective.total(ridge * last.step**2) + 2 * rest
+    gap = (
+        loss_gap(objective, answer, dual)
+        + objective.total(ridge * last.step**2)
+        + 2 * (rest + overdrawn)
+    )
     gap = jnp.fmin(last.gap, gap)
 
     found = solve(-gradient, _ACCURACY)

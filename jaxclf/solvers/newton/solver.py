@@ -228,7 +228,7 @@ def _plan_move(
     gap = record.gap
     # Rockafellar's rule measures the error against the move; without it the method can cycle.
     solved = error <= jnp.minimum(pace.share * gap, move / (2 * sigma))
-    solved &= gap > jnp.maximum(record.aim, jnp.finfo(gap.dtype).eps) * record.scale / 2
+    solved &= gap > jnp.maximum(record.aim, jnp.finfo(gap.dtype).eps ** 2) * record.scale / 2
     # A move upsets the gradient, so none is made in the last steps before a stall.
     solved &= (record.outcome == Status.RUNNING.value) & (record.stale < 0.7 * longest_wait(gap))
     grow = solved & (gap > _SLOW_SHARE * last_gap) & (sigma < limit)
