@@ -36,6 +36,11 @@ def namespace(*trees: Any) -> ModuleType:
     return jnp if is_traced(trees) else np
 
 
+def constant(tree: Any) -> Any:
+    """`stop_gradient`, which leaves concrete arrays in NumPy."""
+    return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
+
+
 def working_dtype(X: Array) -> np.dtype:
     """float32, unless `X` is float64 and JAX's 64-bit mode is on."""
     wide = X.dtype == np.float64 and jax.config.jax_enable_x64  # type: ignore[attr-defined]

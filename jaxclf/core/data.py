@@ -47,7 +47,7 @@ class Data:
         if is_traced(self.X):
             rank = jnp.cumsum(self.weight > 0)
             wanted = np.linspace(0, 1, _CENTRE_SAMPLE, False, dtype=np.float32) * rank[-1]
-            even = jnp.searchsorted(rank, wanted.astype(rank.dtype), "right", method="compare_all")
+            even = jnp.searchsorted(rank, wanted.astype(rank.dtype), "right")
             return trimmed_mean(jax.lax.stop_gradient(dense(self.X))[even])
         rows = np.flatnonzero(np.ones(len(self.weight)) if is_traced(self.weight) else self.weight)
         sample = dense(self.X[rows[:: -(-len(rows) // _CENTRE_SAMPLE)]])

@@ -39,8 +39,8 @@ def solve(
         return _solve_traced(init, step, problem)
     problem = jax.tree.map(to_device, problem)
     small = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(problem)) <= _SMALL
-    advance = _jitted(_advance, small if compile_quickly is None else compile_quickly, (2,))
-    start, steps = _jitted(_start, True), 8 if small else 1
+    advance = compiled(_advance, small if compile_quickly is None else compile_quickly, (2,))
+    start, steps = compiled(_start, True), 8 if small else 1
     state = start(init, problem)
     calls = (start, init, problem), (advance, step, problem, state, np.int32(steps))
     programs = (function.trace(*arguments) for function, *arguments in calls)
@@ -72,7 +72,8 @@ def _solve_traced(init: Any, step: Any, problem: Any) -> Any:
 
 
 @functools.cache
-def _jitted(function: Any, quickly: bool, donated: tuple[int, ...] = ()) -> Any:
+def compiled(function: Any, quickly: bool, donated: tuple[int, ...] = ()) -> Any:
+    """`jit` of a function whose first argument is static; `quickly` shortens its compilation."""
     # XLA's older CPU emitters, which JAX 0.10 still has, compile in half the time.
     older = quickly and jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu"
     options = {"xla_cpu_use_fusion_emitters": False} if older else None

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, is_staged, is_traced, namespace, pad_rows
+from jaxclf.core.arrays import Array, bucket, constant, is_staged, namespace, pad_rows
 from jaxclf.core.certify import with_enough_digits
 from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve
@@ -24,7 +24,7 @@ from jaxclf.solvers.newton.feature_design import feature_design
 from jaxclf.solvers.newton.objective import Objective, Problem
 from jaxclf.solvers.newton.terms import Absolute
 
-__all__ = ["FEW_CELLS", "constant", "fit_exactly", "state_objective", "state_problem"]
+__all__ = ["FEW_CELLS", "fit_exactly", "state_objective", "state_problem"]
 
 # Up to this many entries of X, float64 and full accuracy cost little.
 _SMALL = 2**15
@@ -172,11 +172,6 @@ def state_problem(
     aim = np.finfo(dtype).eps ** 0.85 if tight and settings.tol is None else tol
     numbers = (_cast(value, dtype) for value in (start, tol, aim, settings.max_steps))
     return constant(Problem(objective, *numbers))
-
-
-def constant(tree: Any) -> Any:
-    """`stop_gradient`, which leaves concrete arrays in NumPy."""
-    return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
 
 
 def _cast(value: Any, dtype: Any) -> Array:

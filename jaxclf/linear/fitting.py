@@ -6,13 +6,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, namespace, on_host, pad_rows, working_dtype
+from jaxclf.core.arrays import (
+    Array,
+    constant,
+    is_traced,
+    namespace,
+    on_host,
+    pad_rows,
+    working_dtype,
+)
 from jaxclf.core.certify import judged_against
 from jaxclf.core.data import Data
 from jaxclf.core.info import Info, conclude, flag_invalid
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.linear.criterion import Criterion
-from jaxclf.linear.exact import FEW_CELLS, constant, fit_exactly
+from jaxclf.linear.exact import FEW_CELLS, fit_exactly
 from jaxclf.linear.frame import Frame, origin_of
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings

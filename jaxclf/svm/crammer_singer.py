@@ -1,6 +1,6 @@
 """Crammer and Singer's multiclass SVM: one problem, with one slack for each row."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from jaxclf.core.arrays import (
     Array,
     as_leaf,
     bucket,
+    constant,
     is_staged,
     is_traced,
     namespace,
@@ -19,8 +20,10 @@ from jaxclf.core.arrays import (
     precision,
     working_dtype,
 )
+from jaxclf.core.certify import judged_against
 from jaxclf.core.data import Data, labelled
 from jaxclf.core.info import Info, Status, conclude
+from jaxclf.core.invalid import nan_unless
 from jaxclf.core.loop import solve
 from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.sparse import dense
@@ -28,8 +31,8 @@ from jaxclf.kernels import Kernel, Linear, Precomputed
 from jaxclf.kernels.rescoring import rescore
 from jaxclf.kernels.standard import Lookup
 from jaxclf.linear.criterion import Criterion, one_hot
-from jaxclf.linear.exact import constant, state_objective, state_problem
-from jaxclf.linear.fitting import descend, fit_model, sink_absent
+from jaxclf.linear.exact import state_objective, state_problem
+from jaxclf.linear.fitting import descend, descent_tol, fit_model, sink_absent
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers import transfer
@@ -38,7 +41,7 @@ from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.terms import CrammerSinger
 from jaxclf.solvers.qp.recheck import recheck
 from jaxclf.solvers.transfer_derivative import attach_derivatives
-from jaxclf.svm.dual import check_keywords, resolve_kernel
+from jaxclf.svm.dual import resolve_kernel
 from jaxclf.svm.job import cast
 from jaxclf.svm.model import KernelModel, row_numbers
 
@@ -71,7 +74,6 @@ def fit_crammer_singer(
     >>> jc.predict(model, [[0.9], [1.1], [3.1]]).tolist()
     ['a', 'b', 'c']
     """
-    check_keywords("jc.svm.fit_crammer_singer", options, [each.name for each in fields(Settings)])
     data, criterion = labelled(X, y, sample_weight, classes), Criterion.of(CrammerSinger, C)
     settings = Settings(_by_class(init), **options)
     model: Any
@@ -94,7 +96,7 @@ def crammer_singer_loss(
         return criterion.total(model, data, one_hot(data))
     model = jax.tree.map(jnp.asarray, model)
     losses = criterion.losses(model.scores(dense(data.X)), one_hot(data), data.weight)
-    return model.squared_norm().sum() / 2 + losses.sum()
+    return nan_unless(data.valid & criterion.valid, model.squared_norm().sum() / 2 + losses.sum())
 
 
 def _by_class(model: Any) -> Any:
@@ -206,7 +208,10 @@ def _descend(
         raise ValueError("batch_size must be None with a kernel: each row has a coefficient.")
     objective = replace(objective, design=span(objective.design))
     point, info, _ = descend(_loss, start, (), objective.weight[0], criterion, settings, objective)
-    return _masked(on_host(point), objective), replace(info, objective=-on_host(info.objective))
+    tol, value = descent_tol(settings), on_host(info.objective)
+    _, dual = _solve(constant(objective), constant(start), criterion, Settings(tol=tol / 10))
+    info = judged_against(info, value, -dual.objective, 0, tol)
+    return _masked(on_host(point), objective), replace(info, objective=-value)
 
 
 def _masked(point: Array, objective: Objective) -> Array:

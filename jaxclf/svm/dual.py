@@ -1,6 +1,5 @@
 """From a formulation's dual problem to a model: what all kernel SVM fits share."""
 
-from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -19,17 +18,7 @@ from jaxclf.svm import concrete, traced
 from jaxclf.svm.job import Formulation, Job
 from jaxclf.svm.model import KernelModel
 
-DUAL_KEYWORDS = "kernel", "tol", "max_steps", "cache_mb", "init", "progress"
 _ASYMMETRY = 1e-4  # Of a row's norm; far more than float32 rounds a kernel value by.
-
-
-def check_keywords(fit: str, given: Iterable[str], known: Collection[str]) -> None:
-    """Refuse a keyword that is not `known`, under the name of the `fit` that the user called."""
-    if unknown := [name for name in given if name not in known]:
-        raise TypeError(
-            f"{fit} got an unexpected keyword argument {unknown[0]!r}. "
-            f"Its further options are {', '.join(known)}."
-        )
 
 
 def fit_dual(

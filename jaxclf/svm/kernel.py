@@ -12,10 +12,10 @@ from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel
 from jaxclf.solvers.qp.box import Box
-from jaxclf.svm.dual import DUAL_KEYWORDS, check_keywords, fit_dual, single
+from jaxclf.svm.dual import fit_dual, single
 from jaxclf.svm.job import Formulation
 from jaxclf.svm.model import KernelModel
-from jaxclf.svm.primal import PRIMAL_KEYWORDS, fit_primal
+from jaxclf.svm.primal import fit_primal
 
 
 @accepts_mesh
@@ -85,9 +85,7 @@ def _fit_members(
 ) -> tuple[KernelModel, Info]:
     data = data.requiring(positive("C", C, infinite=True))
     if options.get("optimizer") is not None:
-        check_keywords("jc.svm.fit with an optimizer", options, PRIMAL_KEYWORDS)
-        return fit_primal(data, members, C, **options)
-    check_keywords("jc.svm.fit without an optimizer", options, (*DUAL_KEYWORDS, "optimizer"))
+        return fit_primal(data, members, _SoftMargin(C), **options)
     options.pop("optimizer", None)
     return fit_dual(data, members, _SoftMargin(C), **options)
 

@@ -10,7 +10,7 @@ from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel
 from jaxclf.solvers.qp.box import Box, margin_between
-from jaxclf.svm.dual import DUAL_KEYWORDS, check_keywords, fit_dual, single
+from jaxclf.svm.dual import fit_dual, single
 from jaxclf.svm.job import Formulation
 from jaxclf.svm.model import KernelModel
 
@@ -59,7 +59,6 @@ class _Nu(Formulation):
 def _fit_members(
     data: Data, members: Members, *, nu: Any = 0.5, **options: Any
 ) -> tuple[KernelModel, Info]:
-    check_keywords("jc.svm.fit_nu", options, DUAL_KEYWORDS)
     valid = positive("nu", nu)
     mass = data.class_weights()
     xp = namespace(mass)

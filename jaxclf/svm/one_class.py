@@ -15,7 +15,7 @@ from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel
 from jaxclf.solvers.qp.box import Box
 from jaxclf.solvers.qp.certificate import Certificate
-from jaxclf.svm.dual import DUAL_KEYWORDS, check_keywords, fit_dual, single
+from jaxclf.svm.dual import fit_dual, single
 from jaxclf.svm.job import Formulation
 from jaxclf.svm.model import KernelModel
 
@@ -37,7 +37,6 @@ def fit_one_class(
     of the biases within `tol`, it takes one that gives them positive scores. `y` is not used. The
     other arguments are those of `jc.svm.fit`.
     """
-    check_keywords("jc.svm.fit_one_class", options, DUAL_KEYWORDS)
     valid = positive("nu", nu) & require(nu <= 1, f"nu={nu} is infeasible: it must be in (0, 1].")
     data = replace(
         unlabelled(X, sample_weight).requiring(valid), classes=Classes(np.array([-1, 1]))

@@ -1,5 +1,6 @@
 """The kernel SVM's hinge loss, trained by optax in the coefficients of all rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jaxclf.core.arrays import (
     Array,
     as_leaf,
+    constant,
     is_staged,
     is_traced,
     on_host,
@@ -16,6 +18,7 @@ from jaxclf.core.arrays import (
     precision,
     working_dtype,
 )
+from jaxclf.core.certify import judged_against
 from jaxclf.core.data import Data, features, require
 from jaxclf.core.info import Info, flag_invalid
 from jaxclf.core.labels import Classes, encode
@@ -25,10 +28,8 @@ from jaxclf.core.sparse import dense
 from jaxclf.kernels import Kernel, Precomputed, kernel_matmul
 from jaxclf.kernels.standard import Lookup
 from jaxclf.solvers.descent import minimize
-from jaxclf.svm.dual import resolve_kernel
+from jaxclf.svm.dual import fit_dual, resolve_kernel
 from jaxclf.svm.model import KernelModel, row_numbers
-
-PRIMAL_KEYWORDS = "kernel", "tol", "optimizer", "epochs", "progress"
 
 
 def kernel_loss(
@@ -78,7 +79,7 @@ def _signs(y: Any, classes: Classes | None) -> Array:
 def fit_primal(
     data: Data,
     members: Members,
-    C: Array,
+    formulation: Any,
     *,
     optimizer: Any,
     kernel: Kernel | None = None,
@@ -86,8 +87,11 @@ def fit_primal(
     tol: Any = 1e-3,
     progress: bool = False,
 ) -> tuple[KernelModel, Info]:
-    """Full-batch descent. The objective is reported negated, to compare with the dual's."""
-    kernel, valid = resolve_kernel(kernel, data)
+    """Full-batch descent. The objective is reported negated, to compare with the dual's.
+
+    The dual of the soft margin `formulation` also says how far it is from the minimum.
+    """
+    (kernel, valid), C = resolve_kernel(kernel, data), formulation.C
     valid &= require(np.inf > C, "C must be finite when an optimizer is given.")
     (n, width), dtype = data.X.shape, working_dtype(data.X)
     origin = data.centre() if kernel.stationary else None
@@ -103,13 +107,14 @@ def fit_primal(
         tol=tol * 1e-2, patience=max(epochs // 10, 1), keep_best=True, progress=progress,
     )  # fmt: skip
     objective = on_host(_objectives(params, product, rows, weight))
-    each = np.ones(len(objective), np.int32)
-    status, steps, residual = (on_host(a) * each for a in (info.status, info.steps, info.residual))
+    fixed = constant(data), members, constant(formulation)
+    _, dual = fit_dual(*fixed, kernel=constant(kernel), tol=tol / 10)
+    info = judged_against(info, objective, -dual.objective, 0, tol)
     points, coef, bias = map(as_leaf, (points, on_host(params[0]) * (signs != 0), params[1]))
     model = KernelModel(
         kernel, points, coef, bias, origin, row_numbers(np.arange(n), n), width, data.classes
     )
-    return model, flag_invalid(Info(status, steps, residual, -objective), valid)
+    return model, flag_invalid(replace(info, objective=-objective), valid)
 
 
 def _loss(params: Any, rows: Any, weight: Array, fixed: Any, key: Any) -> Array:

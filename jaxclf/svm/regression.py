@@ -13,7 +13,7 @@ from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel
 from jaxclf.solvers.qp.box import Box
-from jaxclf.svm.dual import DUAL_KEYWORDS, check_keywords, fit_dual, single
+from jaxclf.svm.dual import fit_dual, single
 from jaxclf.svm.job import Formulation
 from jaxclf.svm.model import KernelModel
 
@@ -36,7 +36,6 @@ def fit_regression(
     targets' unit; for targets that vary by less than 1 the solver goes further in proportion. The
     other arguments are those of `jc.svm.fit`.
     """
-    check_keywords("jc.svm.fit_regression", options, DUAL_KEYWORDS)
     data = with_targets(X, y, sample_weight)
     if data.y.ndim != 1:
         raise ValueError(f"y must hold one target per row, but has shape {data.y.shape}.")

@@ -119,6 +119,16 @@ def test_optax_reaches_the_exact_objective():
     assert (jc.predict(model, X) == jc.predict(exact, X)).all()
 
 
+def test_an_optimizer_that_rests_far_from_the_minimum_has_not_converged():
+    X, y = two_blobs(5, n=60)
+    with pytest.warns(jc.ConvergenceWarning):
+        _, info = jc.svm.fit(X, y, kernel=RBF(0.3), optimizer=optax.sgd(1e-12))
+    peer = SVC(gamma=0.3, tol=1e-6).fit(X, y)
+    coefficients = full_coefficients(peer.support_, peer.dual_coef_, 60)
+    least = -dual_objective(rbf_kernel(X, gamma=0.3), coefficients, y)
+    assert info.residual == pytest.approx(60 / least - 1, rel=1e-3)
+
+
 def test_jit_and_vmap_give_the_concrete_fit_and_a_status_per_lane():
     X, y = two_blobs(6)
 
