@@ -1,6 +1,7 @@
 """Fit untidy problems and check each: python -m experiments.untidy --seed N [FILTER ...]"""
 
 import argparse
+import functools
 import json
 import multiprocessing
 import sys
@@ -23,11 +24,11 @@ def main(arguments: list[str] | None = None) -> int:
     if not names:
         parser.error(f"no case matches {options.filters}")
 
-    # A new process for each case, since compiled code is never wholly released.
+    # Processes are renewed, since compiled code is never wholly released.
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.jobs, context, max_tasks_per_child=1) as pool:
-        runs = [pool.submit(campaign.run, name, options.seed, options.share) for name in names]
-        counts = campaign.count({name: run.result() for name, run in zip(names, runs, strict=True)})
+        run = functools.partial(campaign.run, seed=options.seed, share=options.share)
+        counts = campaign.count(dict(zip(names, pool.map(run, names, chunksize=7), strict=True)))
     print(campaign.markdown(counts))
     if options.json:
         stored = json.loads(options.json.read_text()) if options.json.exists() else {}

@@ -30,12 +30,12 @@ class Shape(NamedTuple):
 
 
 SHAPES = {
-    "small": Shape(120, 8, 50, gradient=True),  # float64 from the start
-    "tall": Shape(2200, 16, 18, gradient=True),  # float32 first
-    "fewer rows than features": Shape(40, 100, 14),
-    "wide": Shape(48, 1100, 8),  # Coefficients of the rows
-    "sparse and wide": Shape(200, 1100, 6, density=0.01),
-    "sparse and tall": Shape(1400, 1030, 3, density=0.002, jitted=False),  # Conjugate gradients
+    "small": Shape(120, 8, 70, gradient=True),  # float64 from the start
+    "tall": Shape(2200, 16, 14, gradient=True),  # float32 first
+    "fewer rows than features": Shape(40, 100, 18),
+    "wide": Shape(48, 1100, 4),  # Coefficients of the rows
+    "sparse and wide": Shape(200, 1100, 4, density=0.01),
+    "sparse and tall": Shape(1400, 1030, 2, density=0.002, jitted=False),  # Conjugate gradients
     "many rows": Shape(9000, 6, 2, jitted=False),  # A sampled Hessian
 }
 #: Each fit's loss, and its share of L1 in the penalty; None is no penalty.

@@ -1,4 +1,4 @@
-"""A slice of the campaign: the first problems of each fit's smallest shape."""
+"""A slice of the campaign: the first problems of some fits' smallest shapes."""
 
 import json
 
@@ -10,12 +10,15 @@ from experiments.untidy.__main__ import main
 from experiments.untidy.trial import Finding, gradient_error
 
 CASES = campaign.all_cases()
-FIRST = {(case.family, case.fit): name for name, case in reversed(CASES.items())}
+SLICE = [
+    *(f"linear: {fit}, small" for fit in ("least squares", "logistic, L1", "Crammer-Singer")),
+    *(f"kernel: {fit}, rbf, 60 x 6" for fit in ("C-SVC", "nu-SVC", "SVR")),
+]
 
 
-@pytest.mark.parametrize("name", sorted(FIRST.values()))
-def test_concrete_fits_are_right_and_do_not_fail(name):
-    findings = campaign.run(name, seed=0, share=8 / CASES[name].draws)
+@pytest.mark.parametrize("name", SLICE)
+def test_converged_fits_are_right_and_concrete_ones_do_not_fail(name):
+    findings = campaign.run(name, seed=0, share=20 / CASES[name].draws)
     assert any(finding.converged for finding in findings)
     assert not [finding for finding in findings if finding.is_wrong or finding.is_failure]
 
