@@ -213,11 +213,13 @@ def _pause(
     lower = value < record.lowest * (1 - precision.eps**0.5)
     idle = jnp.where(nearer | flatter, 0, record.idle)
     stale = jnp.where(nearer | flatter | lower, 0, record.stale)
+    # While any problem takes a step, those that barely pass go along, lest a certificate fail them.
+    waiting = ((residual > record.aim) & (record.outcome == Status.RUNNING.value)).any()
     outcome = first_status(
         (~jnp.isfinite(value + steepness), Status.OVERFLOW),
         (record.steps >= max_steps, Status.MAX_STEPS),
         ((idle >= patience) | (stale >= longest_wait(value)), Status.STALLED),
-        (residual <= record.aim, Status.CONVERGED),
+        (residual <= record.aim * jnp.where(waiting, 0.5, 1), Status.CONVERGED),
     )
     return record._replace(
         outcome=jnp.where(inseparable, jnp.int32(Status.NOT_SEPARABLE), outcome),

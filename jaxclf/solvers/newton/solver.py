@@ -30,7 +30,7 @@ __all__ = ["State", "init", "step"]
 
 # σ grows whenever a move of the anchor leaves more than this share of the gap.
 _SLOW_SHARE = 0.2
-_FAR_GAP, _LAG, _LEAST_BEND = 100, 10, 1e-6
+_FAR_GAP, _LAG, _LAST_STEP, _LEAST_BEND = 100, 10, 30, 1e-6
 
 
 class _Pace(NamedTuple):
@@ -196,6 +196,9 @@ def _direction(
         distance = jnp.minimum(distance, record.decrease / record.scale)
     # Conjugate gradients can rest on a plateau; before that is a stall, they must try harder.
     accuracy = jnp.clip(distance**0.25, 1e-3, _pace(objective).accuracy) * 0.01**record.idle
+    if isinstance(objective.design, RowSpace) and not objective.loss.kinked:
+        # A better last step costs less than a second certificate does.
+        accuracy *= jnp.where(record.residual < _LAST_STEP * record.aim, 0.3, 1)
     return solve(jnp.where(running, -gradient, 0), accuracy)
 
 
