@@ -129,8 +129,11 @@ def differentiable(objective: Objective, answer: Answer, state: State) -> Answer
         point = derivative_if(answer.value >= answer.floor, point)
     image = objective.image(point)
     if objective.loss.kinked:  # A gap bounds ½‖w - w*‖², so one as large as ½‖w‖² hides the kinks.
-        gap = (answer.residual + 3 * jnp.finfo(point.dtype).eps) * answer.value
-        lost = objective.penalty(point, image) < 3 * gap
+        eps = jnp.finfo(point.dtype).eps
+        lost = objective.penalty(point, image) < 3 * (answer.residual + 3 * eps) * answer.value
+        # So do scores that a tiny C has drawn to within a few digits of each other.
+        spread = objective.total(objective.weight * abs(image)) / objective.total(objective.weight)
+        lost |= spread < eps**0.4
         answer = answer.turned(
             Status.CONVERGED, Status.IMPRECISE, lost & is_differentiated(objective)
         )

@@ -30,7 +30,9 @@ __all__ = ["FEW_CELLS", "fit_exactly", "state_objective", "state_problem"]
 _SMALL = 2**15
 _DEFAULT_TOL = 1e-4
 # With more features than this, and than rows, the weights are held as coefficients of the rows.
-_WIDE, _ROW_SPACE_STEPS = 1024, 200
+_WIDE = 1024
+# Conjugate gradients there that need more steps than these are better replaced.
+_ROW_SPACE_STEPS = 200
 # A cell that is this many times the median one.
 _GIANT = 1e4
 #: A sparse matrix of up to this many cells may be expanded.
@@ -75,7 +77,7 @@ def fit_exactly(
         if staged and settings.tol is None:
             problem = _stricter_for_derivatives(problem, objective)
         impatient = in_rows and not staged
-        if impatient:  # Conjugate gradients that need this long are better replaced.
+        if impatient:
             most = min(problem.max_steps // 2, _ROW_SPACE_STEPS)
             problem = replace(problem, max_steps=_cast(most, dtype))
         state = solve(
@@ -103,7 +105,7 @@ def fit_exactly(
             w, b = stretch.T * w, stretch[:, 0] * b
         return (w, b), answer.info()
 
-    first_dtype = np.float64 if lopsided or (tight and not staged) else dtype
+    first_dtype = np.float64 if lopsided or (not staged and (tight or (free and d >= n))) else dtype
     return with_enough_digits(attempt, first_dtype, retry_float64=not lopsided)
 
 
@@ -126,9 +128,9 @@ def _with_rounding(problem: Problem, frame: Frame, model_dtype: Any) -> Problem:
     """`problem`, told how the model that is returned will round."""
     eps, dtype = np.finfo(model_dtype).eps, problem.objective.weight.dtype
     offsets = frame.offsets(problem.objective.design.width)
-    return replace(
-        problem, offset_rounding=_cast(eps / 2 * offsets, dtype), resolution=dtype.type(eps)
-    )
+    # A perfect fit says nothing of the rank, so it is left to the attempt that has a basis.
+    resolution = dtype.type(eps * (dtype == model_dtype))
+    return replace(problem, offset_rounding=_cast(eps / 2 * offsets, dtype), resolution=resolution)
 
 
 def _stricter_for_derivatives(problem: Problem, objective: Objective) -> Problem:

@@ -72,6 +72,12 @@ def test_a_full_set_of_dummies_gets_the_weights_of_least_norm(n):
     assert model.w[:4].sum() == pytest.approx(0, abs=1e-8)
 
 
+def test_a_perfect_fit_has_the_least_norm_too():
+    X, _ = dummies(6000)
+    t = X @ np.arange(8.0)
+    np.testing.assert_allclose(squares(X, t)[0].w, least_norm(X, t), atol=1e-8)
+
+
 def test_float32_finds_those_weights_but_cannot_tell_that_the_columns_are_dependent():
     X, t = dummies(250)
     model, info = jax.jit(squares)(X, t)

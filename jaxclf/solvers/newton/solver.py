@@ -30,7 +30,13 @@ __all__ = ["State", "init", "step"]
 
 # σ grows whenever a move of the anchor leaves more than this share of the gap.
 _SLOW_SHARE = 0.2
-_FAR_GAP, _LAG, _LAST_STEP, _LEAST_BEND = 100, 10, 30, 1e-6
+# σ grows faster while the gap is this many times the objective, and in a row space not at all while
+# the gradient's part of the residual is this many times the gap.
+_FAR_GAP, _LAG = 100, 10
+# From this many times its aim, a fit is likely to end in one step.
+_LAST_STEP = 30
+# The least curvature of a logistic loss, as a share of its slope.
+_LEAST_BEND = 1e-6
 
 
 class _Pace(NamedTuple):
@@ -190,7 +196,11 @@ def _direction(
         damping = jnp.minimum(state.record.residual, 0.1) * lasso.C
         stiffness += jnp.where(distance > 0, damping / distance, 0)
     solve = newton_system(objective, curvature, stiffness, _idle_bias(objective, state))
-    record = state.record
+    return solve(jnp.where(running, -gradient, 0), _accuracy(objective, state.record))
+
+
+def _accuracy(objective: Objective, record: Record) -> Array:
+    """How closely to solve for a direction."""
     distance = record.residual
     if objective.loss.twice_differentiable:
         distance = jnp.minimum(distance, record.decrease / record.scale)
@@ -199,7 +209,7 @@ def _direction(
     if isinstance(objective.design, RowSpace) and not objective.loss.kinked:
         # A better last step costs less than a second certificate does.
         accuracy *= jnp.where(record.residual < _LAST_STEP * record.aim, 0.3, 1)
-    return solve(jnp.where(running, -gradient, 0), accuracy)
+    return accuracy
 
 
 def _move_anchor(problem: Problem, state: State, reached: Array, error: Array) -> State:
