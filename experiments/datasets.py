@@ -45,16 +45,16 @@ class Split(NamedTuple):
     X_test: Any
     y_test: np.ndarray
 
-    def scaled(self) -> "Split":
+    def scaled(self) -> Split:
         """Each dense feature mapped to [-1, 1] by the training rows."""
         low, high = self.X.min(0), self.X.max(0)
         return self._mapped((high + low) / 2, (high - low) / 2)
 
-    def standardised(self) -> "Split":
+    def standardised(self) -> Split:
         """Each dense feature at mean 0 and variance 1 over the training rows."""
         return self._mapped(self.X.mean(0, np.float64), self.X.std(0, np.float64))
 
-    def _mapped(self, centre: np.ndarray, unit: np.ndarray) -> "Split":
+    def _mapped(self, centre: np.ndarray, unit: np.ndarray) -> Split:
         centre, unit = centre.astype(np.float32), np.where(unit, unit, 1).astype(np.float32)
         return self._replace(X=(self.X - centre) / unit, X_test=(self.X_test - centre) / unit)
 

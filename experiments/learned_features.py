@@ -29,7 +29,7 @@ def through_own_head(network: jc.Model, X: jax.Array, y: jax.Array) -> jax.Array
     return jax.nn.softplus(-y * jc.mlp.apply(network, X)).mean()
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit(static_argnums=0)
 def train(loss, network: jc.Model, X: jax.Array, y: jax.Array, batches: jax.Array) -> jc.Model:
     def step(carry, rows):
         network, state = carry

@@ -7,13 +7,13 @@ import platform
 import re
 import statistics
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 
 from experiments.benchmark.row import OURS
 
-Result: TypeAlias = dict[str, Any]
+type Result = dict[str, Any]
 
 _FIRST_CALL_SECONDS = 1.5  # What compilation may add to a fit.
 _PRODUCT_MARGIN = 1.25  # A prediction this close to its matrix product alone meets the target.

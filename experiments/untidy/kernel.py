@@ -58,11 +58,11 @@ class _Problem(NamedTuple):
     setting: Any
     epsilon: Any
 
-    def rounded(self, dtype: Any = np.float64) -> "_Problem":
+    def rounded(self, dtype: Any = np.float64) -> _Problem:
         """What float32 keeps of this problem, in `dtype`."""
         return _Problem(*(np.asarray(each, np.float32).astype(dtype) for each in self))
 
-    def rows(self, which: slice) -> "_Problem":
+    def rows(self, which: slice) -> _Problem:
         return self._replace(X=self.X[which], y=self.y[which], weight=self.weight[which])
 
 
@@ -195,7 +195,7 @@ def _held_out_loss(name: str, model: Any, test: _Problem, unit: Any, xp: Any) ->
     return (1 - xp.tanh(scores / 2) ** (1 + (name == "SVR"))).mean()
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@jax.jit(static_argnums=(0, 1))
 def _slope(name: str, kernel: str, train: Any, test: Any, unit: Any, direction: Any) -> Any:
     def loss(t: Any) -> Any:
         model, info = _fit(name, kernel, _moved(train, direction, t, jnp.exp))

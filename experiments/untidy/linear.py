@@ -155,7 +155,7 @@ def _moved_fit(name: str, step: Any, X: Any, y: Any, weight: Any, C: Any, tilt: 
     return fit(name, X, y, weight * (1 + step * tilt), C * (1 + step))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit(static_argnums=0)
 def _slope(name: str, probe: Any, *problem: Any) -> tuple[Any, Any]:
     def outcome(step: Any) -> tuple[Any, Any]:
         model, info = _moved_fit(name, step, *problem)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from jaxclf.io.files import MOST_ENTRIES
 
 __all__ = ["RECIPES", "Recipe", "Task", "recipe_named"]
 
-Task: TypeAlias = Literal["classification", "regression", "outliers"]
+type Task = Literal["classification", "regression", "outliers"]
 
 _SPARSE_BELOW = 0.02  # The share of non-zeros under which a sparse product is the faster.
 _KERNEL = ("kernel", "gamma", "degree", "coef0")

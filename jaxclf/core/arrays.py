@@ -3,14 +3,14 @@
 import contextlib
 import math
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 #: A NumPy array, a JAX array or a tracer. Docstrings give the shapes.
-Array: TypeAlias = Any
+type Array = Any
 
 _ALIGNMENT = 64  # XLA on the CPU adopts a buffer with this alignment instead of copying it.
 _CACHED_ENTRIES = 2**16

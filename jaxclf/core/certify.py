@@ -1,7 +1,7 @@
 """What all convex fits share about certificates, above all the one rule for precision."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +11,6 @@ from jaxclf.core.info import Info, Status
 
 __all__ = ["judged_against", "may_be_rounding", "with_enough_digits"]
 
-Result = TypeVar("Result")
 
 # A limit on steps is the caller's own, and neither bad input nor a rate that diverges needs digits.
 _MAY_BE_ROUNDING = Status.STALLED, Status.IMPRECISE, Status.OVERFLOW, Status.NOT_SEPARABLE
@@ -22,7 +21,7 @@ def may_be_rounding(status: Any) -> np.ndarray:
     return np.isin(status, _MAY_BE_ROUNDING)
 
 
-def with_enough_digits(
+def with_enough_digits[Result](
     attempt: Callable[[np.dtype, tuple[Result, Info] | None], tuple[Result, Info]],
     dtype: Any,
     *,

@@ -43,7 +43,7 @@ class Checkpointer:
         self.path, self.seconds, self.saved_at = path, seconds, time.monotonic()
 
     @classmethod
-    def of(cls, programs: Iterable[jax.stages.Traced], problem: Any) -> "Checkpointer | None":
+    def of(cls, programs: Iterable[jax.stages.Traced], problem: Any) -> Checkpointer | None:
         """The checkpointer of this problem, or None outside `checkpoint`.
 
         `programs` are the solver's traced code. Unlike the names of the caller's
@@ -97,7 +97,7 @@ class Checkpointer:
 
 
 def _constants(part: Any) -> Iterator[Any]:
-    """The arrays within a jaxpr. Newer JAX releases keep large ones out of a program's text."""
+    """The arrays within a jaxpr. JAX keeps large ones out of a program's text."""
     from jax.extend.core import ClosedJaxpr, Jaxpr, Literal  # Slow to import, and seldom needed.
 
     if isinstance(part, tuple | list):

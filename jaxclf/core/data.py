@@ -31,7 +31,7 @@ class Data:
     valid: Any
     classes: Classes | None = static(default=None)
 
-    def requiring(self, valid: Any) -> "Data":
+    def requiring(self, valid: Any) -> Data:
         """The same rows, valid only if `valid` holds too."""
         return Data(self.X, self.y, self.weight, self.valid & valid, self.classes)
 

@@ -4,9 +4,8 @@ import os
 import shutil
 import uuid
 from pathlib import Path
-from typing import TypeAlias
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 def check_writable(path: PathLike) -> Path:

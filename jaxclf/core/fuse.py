@@ -3,17 +3,15 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 _inside = threading.local()
 
 
-def fused(function: Function) -> Function:
+def fused[Function: Callable[..., Any]](function: Function) -> Function:
     """Have XLA's CPU back end emit `function`, loops included, as a single one-thread kernel.
 
     XLA otherwise compiles and dispatches each operation by itself, which costs 10 ms once and

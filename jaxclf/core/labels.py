@@ -15,7 +15,7 @@ class Classes(tuple[Any, ...]):
 
     labels: np.ndarray
 
-    def __new__(cls, labels: Any) -> "Classes":
+    def __new__(cls, labels: Any) -> Classes:
         labels = np.array(labels)
         classes = super().__new__(cls, labels.tolist())
         classes.labels = labels

@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,41 +14,34 @@ from jaxclf.core.checkpoints import Checkpointer
 from jaxclf.core.info import Status
 from jaxclf.core.threads import report, stop_if_cancelled
 
-Problem = TypeVar("Problem")
-State = TypeVar("State")
-
 _CHUNK_SECONDS = 0.25
 _SMALL = 2**14  # Entries.
 
 
-def solve(
+def solve[Problem, State](
     init: Callable[[Problem], State],
     step: Callable[[Problem, State], State],
     problem: Problem,
     *,
     progress: bool = False,
-    compile_quickly: bool | None = None,
 ) -> State:
     """Apply `step` to `init(problem)` for as long as the state's status is `RUNNING`.
 
     The state is a pytree with scalar `status`, `steps` and `residual`. `init` and `step` must be
     module-level functions, or nothing compiled is reused; settings belong in `problem`.
-    `compile_quickly` makes fused loops slower; by default a small problem has it.
     """
     if is_staged(problem):
         return _solve_traced(init, step, problem)
     problem = jax.tree.map(to_device, problem)
     small = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(problem)) <= _SMALL
-    advance = compiled(_advance, small if compile_quickly is None else compile_quickly, (2,))
-    start, steps = compiled(_start, True), 8 if small else 1
-    state = start(init, problem)
-    calls = (start, init, problem), (advance, step, problem, state, np.int32(steps))
+    state, steps = _start(init, problem), 8 if small else 1
+    calls = (_start, init, problem), (_advance, step, problem, state, np.int32(steps))
     programs = (function.trace(*arguments) for function, *arguments in calls)
     if checkpointer := Checkpointer.of(programs, problem):
         state = checkpointer.restore(state)
     while True:
         started = time.perf_counter()
-        state = advance(step, problem, state, np.int32(steps))
+        state = _advance(step, problem, state, np.int32(steps))
         running = int(state.status) == Status.RUNNING
         if progress:
             report(f"step {int(state.steps):,}, residual {float(state.residual):.2e}", not running)
@@ -66,25 +59,18 @@ def to_device(leaf: Any) -> Any:
     return jax.device_put(leaf) if isinstance(leaf, np.ndarray) and leaf.size > _SMALL else leaf
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@jax.jit(static_argnums=(0, 1))
 def _solve_traced(init: Any, step: Any, problem: Any) -> Any:
     return jax.lax.while_loop(_is_running, functools.partial(step, problem), init(problem))
 
 
-@functools.cache
-def compiled(function: Any, quickly: bool, donated: tuple[int, ...] = ()) -> Any:
-    """`jit` of a function whose first argument is static; `quickly` shortens its compilation."""
-    # XLA's older CPU emitters, which JAX 0.10 still has, compile in half the time.
-    older = quickly and jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu"
-    options = {"xla_cpu_use_fusion_emitters": False} if older else None
-    return jax.jit(function, static_argnums=0, donate_argnums=donated, compiler_options=options)
-
-
+@jax.jit(static_argnums=0)
 def _start(init: Any, problem: Any) -> Any:
     # A weak type in the first state would compile the chunk twice.
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), init(problem))
 
 
+@jax.jit(static_argnums=0, donate_argnums=2)
 def _advance(step: Any, problem: Any, state: Any, steps: Any) -> Any:
     return jax.lax.while_loop(
         lambda carry: _is_running(carry[0]) & (carry[1] > 0),

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.data import Data
 from jaxclf.core.info import Info
 
-Fit: TypeAlias = Callable[..., tuple[Any, Info]]
+type Fit = Callable[..., tuple[Any, Info]]
 
 #: For a binary fit that can train all members of an ensemble at once, the function that does it:
 #: `(data, members, **options) -> (model, info)`. The model's scores have a column per member and
@@ -27,7 +27,7 @@ class Members(NamedTuple):
     negative: np.ndarray | None
 
     @classmethod
-    def binary(cls, data: Data) -> "Members":
+    def binary(cls, data: Data) -> Members:
         """The only member of a binary fit."""
         if (count := len(data.classes or ())) != 2:
             raise ValueError(
@@ -37,7 +37,7 @@ class Members(NamedTuple):
         return cls(np.array([1]), None)
 
     @classmethod
-    def pairs(cls, count: int) -> "Members":
+    def pairs(cls, count: int) -> Members:
         """The pairs (0, 1), (0, 2), ..., (1, 2), ... of `count` classes; the second is positive."""
         negative, positive = np.triu_indices(count, 1)
         return cls(positive, negative)
@@ -68,7 +68,7 @@ class Members(NamedTuple):
 def stack_rows(rows: list[np.ndarray], size: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Members' row numbers padded to one (m, size) array, and which of its entries are real."""
     lengths = np.array([len(each) for each in rows])
-    real = np.arange(size or max(lengths.max(), 1)) < lengths[:, None]
+    real = np.arange(size or lengths.max(initial=1)) < lengths[:, None]
     stacked = np.zeros(real.shape, np.int32)
     stacked[real] = np.concatenate(rows)
     return stacked, real

@@ -1,6 +1,5 @@
 """What a model is, and the three calls that evaluate any model."""
 
-import functools
 from typing import Any, ClassVar
 
 import jax
@@ -124,7 +123,7 @@ def _batch_size(rows: int, width: int) -> int:
     return 1 if share <= 1 else 16 if share <= 32 else bucket(share)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _apply(model: Model, X: Array, probabilities: bool) -> Array:
     scores = model.scores(X)
     return model.probabilities(scores) if probabilities else scores

@@ -1,12 +1,10 @@
 """The one decorator that makes a frozen dataclass a pytree."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import numpy as np
-
-T = TypeVar("T")
 
 #: Every decorated class, by "module.Name".
 PYTREES: dict[str, type] = {}
@@ -18,7 +16,7 @@ def static(default: Any = dataclasses.MISSING) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass whose fields, except the `static` ones, are pytree children."""
     cls = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
     fields = dataclasses.fields(cls)  # type: ignore[arg-type]

@@ -54,7 +54,7 @@ def safe_dtype(data: Data) -> np.dtype:
     return np.dtype(np.float64) if far.any() else working_dtype(data.X)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@jax.jit(static_argnums=(0, 1, 2, 3))
 def _call(function: Any, fit: Any, structure: Any, fixed: Any, traced: Any, arguments: Any) -> Any:
     options = structure.unflatten(b if a is None else a for a, b in zip(traced, fixed, strict=True))
     return function(fit, *arguments, **options)

@@ -28,8 +28,7 @@ def spread_over(mesh: jax.sharding.Mesh | None) -> Iterator[None]:
 
 def worker_count() -> int:
     """How many independent fits to run side by side."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return len(_devices.get()) or min(cores or 1, 16)
+    return len(_devices.get()) or min(os.process_cpu_count() or 1, 16)
 
 
 def in_parallel(

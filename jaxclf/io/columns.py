@@ -51,7 +51,7 @@ class Columns:
     @classmethod
     def learn(
         cls, table: Table, target: str | None, *, text: Sequence[str] = (), drop: Sequence[str] = ()
-    ) -> "Columns":
+    ) -> Columns:
         """Decide on each column but the target. Those in `text` are categories in any case."""
         text, drop = ([table.require(name) for name in names] for names in (text, drop))
         numeric, texts, left_out = [], [], {}
@@ -70,7 +70,7 @@ class Columns:
             else:
                 texts.append(TextColumn(name, tuple(sorted(set(_categories(cells))))))
                 report_look_alikes(name, texts[-1].categories)
-        numbers = tuple(map(_standardiser, numeric, table.numbers(numeric).T))
+        numbers = tuple(map(_standardiser, numeric, table.numbers(numeric).T, strict=True))
         if numbers:
             _log.info(f"Standardised {len(numbers)} numeric column(s): {listing(numeric)}.")
         if texts:

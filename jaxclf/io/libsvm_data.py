@@ -27,7 +27,7 @@ class IndexedRows:
     def __len__(self) -> int:
         return self.X.shape[0]
 
-    def take(self, rows: np.ndarray) -> "IndexedRows":
+    def take(self, rows: np.ndarray) -> IndexedRows:
         return IndexedRows(self.X[rows], None if self.y is None else self.y[rows])
 
 
@@ -39,7 +39,7 @@ class Indices:
     width: int = static()
 
     @classmethod
-    def learn(cls, rows: IndexedRows) -> "Indices":
+    def learn(cls, rows: IndexedRows) -> Indices:
         base = 0 if (rows.X.indices == 0).any() else 1
         if (width := rows.X.shape[1] - base) > MOST_FEATURES:
             raise ValueError(f"The data have {width:,} features; the limit is {MOST_FEATURES:,}.")

@@ -60,7 +60,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.cells)
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self, rows: np.ndarray) -> Table:
         return dataclasses.replace(self, cells=self.cells.iloc[rows])
 
     def find(self, name: str) -> str | None:

@@ -31,7 +31,7 @@ class Kernel:
         """The (n, m) values for all pairs of rows of (n, d) `X` and (m, d) `Z`."""
         return jax.vmap(jax.vmap(self.pair, (None, 0)), (0, None))(X, Z)
 
-    def prepared(self, X: Array, Z: Array) -> tuple["Kernel", Array, Array]:
+    def prepared(self, X: Array, Z: Array) -> tuple[Kernel, Array, Array]:
         """A kernel and rows with the same `matrix`, which is faster to compute in many tiles."""
         return self, X, Z
 
@@ -54,10 +54,10 @@ class Kernel:
         """`require` parameters that are valid for rows of `width` features."""
         return True
 
-    def __add__(self, other: "Kernel") -> "Kernel":
+    def __add__(self, other: Kernel) -> Kernel:
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: Any) -> Kernel:
         return Product(self, other) if isinstance(other, Kernel) else Scaled(other, self)
 
     __rmul__ = __mul__
@@ -91,7 +91,7 @@ class Sum(_Combination):
 
     def rounding(self, X: Array) -> Rounding:
         a, b = self.left.rounding(X), self.right.rounding(X)
-        return Rounding(jnp.hypot(a.size, b.size), *map(jnp.maximum, a[1:], b[1:]))
+        return Rounding(jnp.hypot(a.size, b.size), *map(jnp.maximum, a[1:], b[1:], strict=True))
 
 
 @pytree

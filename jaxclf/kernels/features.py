@@ -1,6 +1,5 @@
 """Explicit features φ with φ(x)·φ(z) ≈ K(x, z), which let a linear model stand in for a kernel."""
 
-import functools
 import math
 import numbers
 from dataclasses import replace
@@ -190,7 +189,7 @@ def _checked(
     return kernel, data, jax.lax.stop_gradient(origin) if is_traced(origin) else origin
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _draw(key: Array, weight: Array, size: int) -> tuple[Array, Array]:
     """Rows drawn by weight without replacement (the Gumbel trick), and which have any weight."""
     weight = jax.lax.stop_gradient(weight).astype(jnp.float32)
@@ -222,7 +221,7 @@ def _inverse_factor(K: np.ndarray) -> np.ndarray:
         ) from error
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@jax.jit(static_argnums=(2, 3))
 def _waves(kernel: Kernel, key: Array, shape: tuple[int, int], dtype: Any) -> tuple[Array, Array]:
     """(m, d + 1) frequencies and phases, in turns, and (m,) amplitudes."""
     first, second = jax.random.split(key)

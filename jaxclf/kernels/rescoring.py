@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, gather_rows, precision
-from jaxclf.core.loop import compiled
 from jaxclf.core.threads import stop_if_cancelled
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import weighted_sum
@@ -53,7 +52,7 @@ def rescore(
     height, width = (min(bucket(X.shape[0]), most) for most in (_ROWS, _COLUMNS))
     scores, errors = np.zeros((len(rows), *coef.shape[1:])), np.zeros(len(rows))
     few = len(rows) * len(support) <= _FEW_ENTRIES and jax.default_backend() == "cpu"
-    add_tile = _add_tile_unoptimised if few else compiled(_add_tile, True)
+    add_tile = _add_tile_unoptimised if few else _add_tile_optimised
 
     def tile(array: Array, which: np.ndarray, size: int) -> np.ndarray:
         # Padding repeats real rows, so its kernel values are as finite as the others.
@@ -90,6 +89,7 @@ def _add_tile(
     return scores, variance, tile_error(own, scores, variance, dtype)
 
 
+_add_tile_optimised = jax.jit(_add_tile, static_argnums=0)
 _add_tile_unoptimised = jax.jit(
     _add_tile, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
 )

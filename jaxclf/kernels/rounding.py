@@ -31,10 +31,10 @@ class Rounding(NamedTuple):
     hidden: Array
 
     @classmethod
-    def of(cls, size: Array, relative: Array, hidden: Array = 0.0) -> "Rounding":
+    def of(cls, size: Array, relative: Array, hidden: Array = 0.0) -> Rounding:
         return cls(*(jnp.full_like(size, each) for each in (size, relative, hidden)))
 
-    def variances(self, other: "Rounding", K: Array, coef: Array, summation: float) -> Array:
+    def variances(self, other: Rounding, K: Array, coef: Array, summation: float) -> Array:
         """The (n, m) squared errors of the terms `K * coef`, whose columns are `other`'s rows."""
         relative = _PER_VALUE * (self.relative[:, None] + other.relative)
         hidden = (self.hidden[:, None] + other.hidden) * self.size[:, None] * other.size

@@ -36,7 +36,7 @@ class Answer(NamedTuple):
     value: Array
     floor: Array
 
-    def turned(self, old: Status, new: Status, where: Array = True) -> "Answer":
+    def turned(self, old: Status, new: Status, where: Array = True) -> Answer:
         """This answer with the status `new` in place of `old`."""
         changes = (self.status == old.value) & where
         return self._replace(status=namespace(changes).where(changes, new.value, self.status))

@@ -27,7 +27,7 @@ class Criterion:
     valid: Any
 
     @classmethod
-    def of(cls, term: type[Term], C: Any, l1_ratio: Any = 0.0) -> "Criterion":
+    def of(cls, term: type[Term], C: Any, l1_ratio: Any = 0.0) -> Criterion:
         """From scikit-learn's parameters. Of a smooth loss, `C=inf` takes the penalty away."""
         valid = positive("C", C, infinite=term.kinked or term.twice_differentiable)
         valid &= positive("l1_ratio", l1_ratio, zero=True)

@@ -80,13 +80,8 @@ def fit_exactly(
         if impatient:
             most = min(problem.max_steps // 2, _ROW_SPACE_STEPS)
             problem = replace(problem, max_steps=_cast(most, dtype))
-        state = solve(
-            newton.init,
-            newton.step,
-            _in_row_space(problem) if in_rows else problem,
-            progress=settings.progress,
-            compile_quickly=True,
-        )
+        posed = _in_row_space(problem) if in_rows else problem
+        state = solve(newton.init, newton.step, posed, progress=settings.progress)
         # A basis certifies nearly dependent columns better than a repair does, so it comes first.
         repairs = careful or staged or dtype == np.float32
         answer = read(problem, state, in_rows=in_rows, repairs=repairs)

@@ -56,7 +56,7 @@ class Frame(NamedTuple):
         sizes = abs(self.origin) if known else np.zeros(width)  # type: ignore[arg-type]
         return xp.append(sizes, xp.max(abs(xp.asarray(self.level))))
 
-    def rotated(self, X: Any, weight: np.ndarray) -> "Frame":
+    def rotated(self, X: Any, weight: np.ndarray) -> Frame:
         """This frame with a basis in which large columns are orthogonal, as a Hessian needs.
 
         If `spans_rows(X)`, it is a basis of the rows' span, so that weights have the least norm.

@@ -55,7 +55,7 @@ class Frame(NamedTuple):
     @classmethod
     def around(
         cls, data: Data, model: Network, centre: Any, state: Any, *, weighted: bool, penalised: bool
-    ) -> "Frame":
+    ) -> Frame:
         origin, unit, level, variance = np.zeros(model.n_features), None, np.zeros(()), 1.0
         if centre is not True:
             origin = origin + centre

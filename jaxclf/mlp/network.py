@@ -1,9 +1,8 @@
 """The network and its forward pass."""
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +18,7 @@ from jaxclf.solvers.starts import check_choice
 
 __all__ = ["Activation", "Network", "apply", "features", "forward", "init"]
 
-Activation: TypeAlias = str | Callable[[Array], Array]
+type Activation = str | Callable[[Array], Array]
 
 HEADS = ("regression", "binary", "multilabel", "softmax")
 _ACTIVATIONS: dict[Any, Callable[[Array], Array]] = {
@@ -161,7 +160,7 @@ def _as_array(value: Any) -> Array:
     return value if is_real else jnp.asarray(value, float)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@jax.jit(static_argnums=(1, 2))
 def _draw(key: Array, sizes: tuple[int, ...], dtype: Any) -> tuple[Any, Any]:
     shapes = list(itertools.pairwise(sizes))
     # One draw for all layers: each call of the generator is compiled separately.

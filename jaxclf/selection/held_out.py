@@ -41,7 +41,7 @@ class Study(NamedTuple):
     @classmethod
     def of(
         cls, X: Any, y: Any, sample_weight: Any, folds: Any, key: Array | None, labels: bool = True
-    ) -> "Study":
+    ) -> Study:
         """A number of `folds` is stratified if `y` holds `labels`, and is otherwise in blocks."""
         rows, y = unlabelled(X, sample_weight), on_host(y)
         if y.shape[:1] != rows.X.shape[:1]:

@@ -6,13 +6,12 @@ A metric may say which way is better by an attribute, `greater_is_better`.
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
 
 from jaxclf.core.arrays import Array, namespace
 
 __all__ = ["Metric", "accuracy", "log_loss", "r_squared", "sense", "squared_error"]
 
-Metric: TypeAlias = Callable[[Array, Array, Array], Array]
+type Metric = Callable[[Array, Array, Array], Array]
 
 
 def sense(metric: Metric | None, default: int) -> int:

@@ -70,7 +70,7 @@ class LinearSVC(_LinearClassifier):
         self.random_state = random_state
         self.max_iter = max_iter
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LinearSVC":
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LinearSVC:
         X, y, weight = self._training_data(X, y, sample_weight, by_class=False)
         is_joint = self.multi_class == "crammer_singer"
         if self.penalty == "l1" and (is_joint or self.loss == "hinge"):
@@ -141,7 +141,7 @@ class LogisticRegression(ProbabilityMixin, _LinearClassifier):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LogisticRegression":
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LogisticRegression:
         X, y, weight = self._training_data(X, y, sample_weight)
         # As in scikit-learn, the older `penalty` overrides `l1_ratio` and `C`.
         l1_ratio = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), self.l1_ratio or 0.0)

@@ -47,7 +47,7 @@ class SparseRows:
     longest: int = static()
 
     @classmethod
-    def of(cls, X: Any, dtype: Any, spare: int = 0) -> "SparseRows":
+    def of(cls, X: Any, dtype: Any, spare: int = 0) -> SparseRows:
         """From a SciPy CSR array or a traced BCSR, with at least `spare` entries of padding."""
         n, width = X.shape
         longest = width if is_traced(X.indptr) else bucket(int(np.diff(X.indptr).max()), 8)

@@ -5,7 +5,7 @@ If F(x, θ) = 0 defines x(θ), then ∂F/∂x · dx = -∂F/∂θ · dθ. Every 
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,10 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
-Solution = TypeVar("Solution")
 LinearSolver = Callable[[Any, Any, Any, Any], Any]
 
 
-def differentiable(
+def differentiable[Solution](
     conditions: Callable[[Solution, Any], Solution],
     solution: Solution,
     parameters: Any,

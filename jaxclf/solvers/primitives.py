@@ -41,7 +41,10 @@ def totals(*arrays: Array) -> tuple[Array, ...]:
     arrays = tuple(a.astype(jnp.int32) if a.dtype == bool else a for a in arrays)
     zeros = tuple(np.zeros((), a.dtype) for a in arrays)
     return jax.lax.reduce(
-        arrays, zeros, lambda a, b: tuple(map(jax.lax.add, a, b)), [arrays[0].ndim - 1]
+        arrays,
+        zeros,
+        lambda a, b: tuple(map(jax.lax.add, a, b, strict=True)),
+        [arrays[0].ndim - 1],
     )
 
 
@@ -50,7 +53,9 @@ def maxima(*arrays: Array) -> tuple[Array, ...]:
     # A reduction over integers vectorises; one over floats does not, for the sake of NaN.
     keys = tuple(_ordered_bits(a) if a.dtype.kind == "f" else a for a in arrays)
     lowest = tuple(np.array(np.iinfo(k.dtype).min, k.dtype) for k in keys)
-    found = jax.lax.reduce(keys, lowest, lambda a, b: tuple(map(jax.lax.max, a, b)), [0])
+    found = jax.lax.reduce(
+        keys, lowest, lambda a, b: tuple(map(jax.lax.max, a, b, strict=True)), [0]
+    )
     return tuple(
         jax.lax.bitcast_convert_type(_flip(key), a.dtype) if a.dtype.kind == "f" else key
         for key, a in zip(found, arrays, strict=True)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,10 +23,8 @@ __all__ = [
     "when",
 ]
 
-T = TypeVar("T")
 
-
-def sequential(function: Callable[..., T]) -> Callable[..., T]:
+def sequential[T](function: Callable[..., T]) -> Callable[..., T]:
     """Compile scalar loops as one kernel, which `vmap` runs on one lane after another.
 
     A batched loop would copy its whole state in every iteration.
@@ -47,14 +45,14 @@ def sequential_precision(dtype: Any, *inputs: Any) -> Iterator[np.dtype]:
             yield np.dtype(np.float64)
 
 
-def when(condition: Array, function: Callable[[T], T], value: T) -> T:
+def when[T](condition: Array, function: Callable[[T], T], value: T) -> T:
     """`function(value)` if `condition`, else `value`; in place, where `lax.cond` would copy."""
     return jax.lax.while_loop(
         lambda c: c[0], lambda c: (False, function(c[1])), (condition, value)
     )[1]
 
 
-def repeat(count: Any, function: Callable[[Array, T], T], value: T) -> T:
+def repeat[T](count: Any, function: Callable[[Array, T], T], value: T) -> T:
     """`lax.fori_loop` with an unsigned index, which spares each access a test of its sign."""
     return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(count), function, value)
 
@@ -82,7 +80,7 @@ def _starts(array: Array, index: Any) -> list[Array]:
     return [jnp.uint32(start) for start in (*index, *[0] * (array.ndim - len(index)))]
 
 
-def refuse_derivatives(message: str, inputs: T) -> T:
+def refuse_derivatives[T](message: str, inputs: T) -> T:
     """`inputs`, such that a derivative in any of them raises `TypeError(message)`."""
     return jax.tree.map(lambda leaf: _refuse(message, leaf) if is_traced(leaf) else leaf, inputs)
 

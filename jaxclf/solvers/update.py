@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jaxclf.core.arrays import Array
 from jaxclf.core.pytree import pytree, static
 from jaxclf.solvers.closures import assemble
 
-Loss: TypeAlias = Callable[[Any, tuple[Any, ...], Array, Any, Any], Array]
+type Loss = Callable[[Any, tuple[Any, ...], Array, Any, Any], Array]
 
 _NEGLIGIBLE = 1e-15
 

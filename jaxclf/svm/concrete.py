@@ -1,7 +1,7 @@
 """A kernel SVM fit on concrete input: merged duplicates, float64 where needed, a compact model."""
 
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -74,7 +74,7 @@ def fit(job: Job, progress: bool) -> tuple[KernelModel, Info]:
                 m: rows[m] for m in np.flatnonzero(may_be_rounding(before[1].status)).tolist()
             }
             starts = {m: solutions[m].start for m in unsure}
-        limit = job.max_steps - spent[list(unsure)].max()
+        limit = job.max_steps - int(spent[list(unsure)].max())
         if dtype == np.float32:
             limit = min(limit, _CRAWL + _CRAWL_PER_ROW * max(map(len, rows.values())))
         solutions |= _solve_members(job, table, progress, unsure, starts, dtype, limit)
@@ -147,7 +147,7 @@ def _solve_members(
             np.int32(len(queue)),
         )
         shown = progress and len(members) == 1
-        state = solve(qp_queue.init, qp_queue.step, problem, progress=shown, compile_quickly=False)
+        state = solve(qp_queue.init, qp_queue.step, problem, progress=shown)
         outcomes = Outcome(*map(np.asarray, state.outcomes))
         return _read(job, table, own, opposites, outcomes, len(queue))
 
@@ -174,7 +174,7 @@ def _read(
     source, support, share = table.duplicates.spread(rows[member, place], fullness, table.weight)
     coef = (value[source] * share / scale[member[source]]).astype(dtype)
     ends = np.searchsorted(member[source], np.arange(len(rows) + 1))
-    parts = list(map(slice, ends, ends[1:]))
+    parts = [slice(*pair) for pair in pairwise(ends)]
 
     def recompute(doubtful: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         hopeless = outcomes.status >= Status.OVERFLOW

@@ -22,7 +22,7 @@ class Duplicates(NamedTuple):
     leader: np.ndarray
 
     @classmethod
-    def among(cls, X: Array, y: np.ndarray, weight: np.ndarray) -> "Duplicates":
+    def among(cls, X: Array, y: np.ndarray, weight: np.ndarray) -> Duplicates:
         rows = np.arange(X.shape[0])
         direction = np.cos(np.arange(X.shape[1], dtype=X.dtype) ** 2 + 1)
         with np.errstate(all="ignore"):
@@ -38,7 +38,7 @@ class Duplicates(NamedTuple):
         return cls(np.bincount(leader, weight, len(rows)), leader)
 
     @classmethod
-    def of_points(cls, X: Array) -> "Duplicates":
+    def of_points(cls, X: Array) -> Duplicates:
         """The groups of equal rows, whatever their labels."""
         return cls.among(X, np.zeros(X.shape[0]), np.ones(X.shape[0]))
 
@@ -86,7 +86,7 @@ class Opposites(NamedTuple):
     offset: np.ndarray
 
     @classmethod
-    def among(cls, box: Box, point: np.ndarray | None) -> "Opposites":
+    def among(cls, box: Box, point: np.ndarray | None) -> Opposites:
         """`point` has the same number wherever the variables' points are equal."""
         offset = np.zeros(box.target.shape)
         if point is None or box.epsilon is not None or box.group is not None:

@@ -1,6 +1,5 @@
 """Models that score a row by its kernel values against support vectors."""
 
-import functools
 from dataclasses import replace
 from typing import Any
 
@@ -96,7 +95,7 @@ class KernelModel(Model):
             raise ValueError("A model with a precomputed kernel does not hold what ‖w‖ needs.")
         return (self.columns() * self._expansion(self.vectors)).sum(0)
 
-    def without_idle_rows(self, numbers: Array) -> "KernelModel":
+    def without_idle_rows(self, numbers: Array) -> KernelModel:
         """A traced fit's model with only its support vectors; `numbers` renumbers the rows."""
         return _keep_support(self, numbers, min(bucket(int(_count_support(self))), len(self.rows)))
 
@@ -170,7 +169,7 @@ def _count_support(model: KernelModel) -> Array:
     return model.coef.reshape(len(model.rows), -1).any(1).sum()
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _keep_support(model: KernelModel, numbers: Array, size: int) -> KernelModel:
     used = model.coef.reshape(len(model.rows), -1).any(1)
     kept = jnp.argsort(scramble(len(used)) - used)[:size]

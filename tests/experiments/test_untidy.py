@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pytest
 
+pytest.importorskip("cvxpy")
+
 from experiments.untidy import campaign, problems
 from experiments.untidy.__main__ import main
 from experiments.untidy.trial import Finding, gradient_error

@@ -44,14 +44,14 @@ class Dense:
             return (self.X * gradient.T).sum(0, keepdims=True)
         return matmul(gradient, self.X)
 
-    def squared(self) -> "Dense":
+    def squared(self) -> Dense:
         return Dense(self.X**2)
 
     def norms(self, scale: Array = 1) -> Array:
         """(n,) squared lengths of the rows, once each column is multiplied by its `scale`."""
         return ((self.X * scale) ** 2).sum(1)
 
-    def span(self) -> "RowSpace":
+    def span(self) -> RowSpace:
         return Gram(matmul(self.X, self.X.T))
 
 
@@ -63,7 +63,7 @@ class Sparse:
     transposed: Any
 
     @classmethod
-    def of(cls, X: Any, rows: int, dtype: Any) -> "Sparse":
+    def of(cls, X: Any, rows: int, dtype: Any) -> Sparse:
         """From a SciPy CSR array or a traced BCSR, with empty rows added up to `rows`."""
         from jax.experimental.sparse import BCSR
 
@@ -95,26 +95,20 @@ class Sparse:
     def pull(self, gradient: Array) -> Array:
         return _sparse_product(self.transposed, gradient)
 
-    def squared(self) -> "Sparse":
+    def squared(self) -> Sparse:
         pair = (self.X, self.transposed)
         return Sparse(*(type(A)((A.data**2, A.indices, A.indptr), shape=A.shape) for A in pair))
 
     def norms(self, scale: Array = 1) -> Array:
         return self.squared().image(scale**2 * jnp.ones((1, self.width), self.X.dtype))[0]
 
-    def span(self) -> "RowSpace":
+    def span(self) -> RowSpace:
         return Span(self)
 
 
 def _sparse_product(A: Any, vectors: Array) -> Array:
     count = len(vectors)
     return (A @ jnp.pad(vectors.T, ((0, 0), (0, max(_SPARSE_COLUMNS - count, 0)))))[:, :count].T
-
-
-@jax.jit
-def span(design: Any) -> "RowSpace":
-    """The fastest form of a design in which weights are coefficients of the rows."""
-    return design.span()
 
 
 class RowSpace:
@@ -219,3 +213,9 @@ class KernelRows(RowSpace):
             if self.width**2 > _GRAM_ENTRIES
             else Gram(self.kernel.matrix(self.points, self.points))
         )
+
+
+@jax.jit
+def span(design: Any) -> RowSpace:
+    """The fastest form of a design in which weights are coefficients of the rows."""
+    return design.span()

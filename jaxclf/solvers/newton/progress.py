@@ -51,7 +51,7 @@ class Record(NamedTuple):
     idle: Array
 
     @classmethod
-    def first(cls, problem: Problem) -> "Record":
+    def first(cls, problem: Problem) -> Record:
         objective, loss, origin = problem.objective, problem.objective.loss, 0 * problem.start
         zero = floor = jnp.zeros_like(objective.total(origin))
         if loss.twice_differentiable:

@@ -32,7 +32,7 @@ class Box:
     group: Array | None = None
     sums: Array | None = None
 
-    def __getitem__(self, rows: Array) -> "Box":
+    def __getitem__(self, rows: Array) -> Box:
         target, lower, upper = (take(a, rows) for a in (self.target, self.lower, self.upper))
         group = None if self.group is None else take(self.group, rows)
         return Box(target, lower, upper, self.epsilon, group)
@@ -92,7 +92,7 @@ class Box:
         """(groups,) floors and ceilings on the bias. The gap is the largest floor - ceiling."""
         rise, fall = self.slopes(beta, residuals)
         ends = self.by_group(rise, -np.inf) + self.by_group(-fall, -np.inf)
-        found = jnp.stack(maxima(*ends)) if is_traced(ends) else np.max(ends, axis=-1)
+        found: Array = jnp.stack(maxima(*ends)) if is_traced(ends) else np.max(ends, axis=-1)
         return found[: len(ends) // 2], -found[len(ends) // 2 :]
 
     def bias(self, beta: Array, residuals: Array) -> Array:

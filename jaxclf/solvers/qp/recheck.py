@@ -39,7 +39,9 @@ def recheck(
             coef = jnp.where(
                 left * size + jnp.arange(size) < n, take(beta, at(columns, left)).T, 0
             ).T
-            return tuple(map(jnp.add, sums, tile_sums(kernel, X, Z, coef, (own, theirs))))
+            return tuple(
+                map(jnp.add, sums, tile_sums(kernel, X, Z, coef, (own, theirs)), strict=True)
+            )
 
         zeros = jnp.zeros((len(X), *beta.shape[1:]), beta.dtype), jnp.zeros_like(own.size)
         sums = shards.sum(jax.lax.fori_loop(0, widths, add, zeros))

@@ -40,11 +40,11 @@ class RowCache:
     batch: int = static()
 
     @classmethod
-    def empty(cls, slots: int, points: int, batch: int, dtype: jnp.dtype) -> "RowCache":
+    def empty(cls, slots: int, points: int, batch: int, dtype: jnp.dtype) -> RowCache:
         values, nobody = jnp.zeros((slots, points), dtype), jnp.full(slots, -1, jnp.int32)
         return cls(values, nobody, jnp.zeros(points, jnp.int32), jnp.int32(0), batch)
 
-    def cleared(self) -> "RowCache":
+    def cleared(self) -> RowCache:
         return RowCache(
             self.values, jnp.full_like(self.owner, -1), self.slot, self.head, self.batch
         )
@@ -57,7 +57,7 @@ class RowCache:
         rows: Array,
         weights: Array,
         wanted: Array,
-    ) -> tuple[Array, "RowCache", Array]:
+    ) -> tuple[Array, RowCache, Array]:
         """`total - weights @ K[rows]`, the cache after it, and how many batches were computed.
 
         Spare room in a batch goes to the rows that are highest in (n,) `wanted`, within [-4, 1].
@@ -111,7 +111,7 @@ class RowCache:
         known, counts = take(known, rows), (chunks_in(hits, _READ), chunks_in(misses, self.batch))
         return known, take(self.slot, rows), jnp.float32(known != 0), *counts, owed, priority
 
-    def _with(self, rows: Array, values: Array) -> "RowCache":
+    def _with(self, rows: Array, values: Array) -> RowCache:
         end = self.head + self.batch
         return RowCache(
             overwrite(self.values, self.head, values),

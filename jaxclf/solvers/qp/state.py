@@ -42,7 +42,7 @@ class Sizes(NamedTuple):
     batch: int
 
     @classmethod
-    def of(cls, rows: int, width: int, cache_mb: float, dtype: Any, devices: int = 1) -> "Sizes":
+    def of(cls, rows: int, width: int, cache_mb: float, dtype: Any, devices: int = 1) -> Sizes:
         """The sizes for (rows, width) points, where `rows` is `devices` times a `bucket` size."""
         device = _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
         cache_entries = int(cache_mb * 2**20) // np.dtype(dtype).itemsize
@@ -145,5 +145,5 @@ class Outcome(NamedTuple):
     steps: Array
 
     @classmethod
-    def of(cls, state: State) -> "Outcome":
+    def of(cls, state: State) -> Outcome:
         return cls(state.beta, state.residuals, state.allowance, state.status, state.steps)

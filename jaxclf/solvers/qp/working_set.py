@@ -29,14 +29,14 @@ class WorkingSet:
     gap: Array
 
     @classmethod
-    def spread_over(cls, total: int, size: int, gap: Array) -> "WorkingSet":
+    def spread_over(cls, total: int, size: int, gap: Array) -> WorkingSet:
         """A first set, chosen blindly."""
         rows = jnp.arange(size, dtype=jnp.int32) * (total // size)
         return cls(rows, jnp.zeros(total, jnp.int32), jnp.zeros(total, jnp.float32), gap)
 
     def renewed(
         self, box: Box, beta: Array, residuals: Array, shards: Shards = ONE_DEVICE
-    ) -> "WorkingSet":
+    ) -> WorkingSet:
         """The next set: a quarter that most want to rise, a quarter to fall, half free variables.
 
         The free ones that came last into this set stay, or each set would undo the last one's work.

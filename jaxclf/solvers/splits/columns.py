@@ -37,12 +37,12 @@ class Columns(NamedTuple):
         """The `Best` of each slot."""
         return _search(self, rules, level, _count_rows(rules, level))
 
-    def reordered(self, order: Array) -> "Columns":
+    def reordered(self, order: Array) -> Columns:
         """The same with feature `order[j]` as feature j."""
         start, stop = map(namespace(self, order).asarray, self[1:])
         return Columns(self.entries, start[order], stop[order])
 
-    def parts(self, count: int) -> list["Columns"]:
+    def parts(self, count: int) -> list[Columns]:
         """The features in `count` ranges of about equal work, in order."""
         work = np.cumsum(self.stop - self.start)
         part = (work * count // (work[-1] + 1)).astype(int)

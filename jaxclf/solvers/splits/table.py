@@ -27,7 +27,7 @@ class Table(NamedTuple):
     row_above: Array
     row_below: Array
 
-    def reordered(self, order: Array) -> "Table":
+    def reordered(self, order: Array) -> Table:
         """The same with feature `order[j]` as feature j."""
         return self._replace(feature=namespace(order).argsort(order).astype(np.int32)[self.feature])
 
