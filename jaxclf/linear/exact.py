@@ -129,9 +129,9 @@ def _with_rounding(problem: Problem, frame: Frame, model_dtype: Any) -> Problem:
 
 
 def _stricter_for_derivatives(problem: Problem, objective: Objective) -> Problem:
-    """A derivative depends on which rows are on a kink, and that shows in the last digits."""
+    """A derivative depends on the last digits: which rows are on a kink, and how others bend."""
     wanted = is_differentiated(objective)
-    tol = jax.numpy.where(wanted & objective.loss.kinked, problem.tol / 10, problem.tol)
+    tol = jax.numpy.where(wanted, problem.tol / 10, problem.tol)
     return replace(problem, aim=problem.aim * ~wanted, tol=tol)
 
 
