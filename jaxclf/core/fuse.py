@@ -8,6 +8,8 @@ from typing import Any, cast
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from jaxclf.core.platform import platform
+
 _inside = threading.local()
 
 
@@ -22,7 +24,7 @@ def fused[Function: Callable[..., Any]](function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        if jax.default_backend() != "cpu" or getattr(_inside, "kernel", False):
+        if not platform().is_cpu or getattr(_inside, "kernel", False):
             return function(*arguments)
         # XLA aborts on such a kernel if a parameter is unused. So constants must not be folded
         # into it, and it also returns an entry of each argument, which a barrier keeps alive.

@@ -12,6 +12,8 @@ from typing import Any
 
 import jax
 
+from jaxclf.core.platform import choices_of, platform
+
 _devices: contextvars.ContextVar[Sequence[Any]] = contextvars.ContextVar("devices", default=())
 _worker = threading.local()
 
@@ -28,7 +30,8 @@ def spread_over(mesh: jax.sharding.Mesh | None) -> Iterator[None]:
 
 def worker_count() -> int:
     """How many independent fits to run side by side."""
-    return len(_devices.get()) or min(os.process_cpu_count() or 1, 16)
+    cores = min(os.process_cpu_count() or 1, 16)
+    return len(_devices.get()) or (cores if platform().is_cpu else 1)
 
 
 def in_parallel(
@@ -37,14 +40,14 @@ def in_parallel(
     """`function` of each item, on threads: a solver's inner loop keeps only one core busy."""
     cancelled, wide = threading.Event(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
     devices = itertools.cycle(_devices.get() or [jax.config.jax_default_device])  # type: ignore[attr-defined]
-    context = contextvars.copy_context()
+    context, choices = contextvars.copy_context(), platform()
     context.run(_devices.set, ())  # A fit within a worker stays on that worker's device.
 
     def prepare() -> None:
         _worker.cancelled, _worker.device = cancelled, next(devices)
 
     def work(item: Any) -> Any:
-        with jax.enable_x64(wide), jax.default_device(_worker.device):
+        with jax.enable_x64(wide), jax.default_device(_worker.device), choices_of(choices):
             return context.copy().run(function, item)
 
     results = []

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, gather_rows, precision
+from jaxclf.core.platform import platform
 from jaxclf.core.threads import stop_if_cancelled
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import weighted_sum
@@ -51,7 +52,7 @@ def rescore(
     """K(X[rows], points[support]) @ coef in float64, and its error in the type of `coef`."""
     height, width = (min(bucket(X.shape[0]), most) for most in (_ROWS, _COLUMNS))
     scores, errors = np.zeros((len(rows), *coef.shape[1:])), np.zeros(len(rows))
-    few = len(rows) * len(support) <= _FEW_ENTRIES and jax.default_backend() == "cpu"
+    few = len(rows) * len(support) <= _FEW_ENTRIES and platform().is_cpu
     add_tile = _add_tile_unoptimised if few else _add_tile_optimised
 
     def tile(array: Array, which: np.ndarray, size: int) -> np.ndarray:

@@ -12,8 +12,10 @@ from jaxclf.core.certify import may_be_rounding, with_enough_digits
 from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve, to_device
 from jaxclf.core.members import stack_rows
+from jaxclf.core.platform import platform
 from jaxclf.core.threads import in_parallel, worker_count
 from jaxclf.kernels.rescoring import rescore
+from jaxclf.solvers.qp import lockstep
 from jaxclf.solvers.qp import queue as qp_queue
 from jaxclf.solvers.qp import solver as qp
 from jaxclf.solvers.qp.certificate import certify, tolerance_for
@@ -108,8 +110,15 @@ def _solve_members(
     unit = job.formulation.unit(job.data)
     evenness = np.ones(0) if twins is None else table.duplicates.evenness(table.weight)
     members, size = list(rows), bucket(max(map(len, rows.values())))
-    workers = min(worker_count(), len(members)) if len(members) * size > _FEW_VARIABLES else 1
-    count = min(round_up(1 + len(members) * size // _VARIABLES_PER_QUEUE, workers), len(members))
+    threaded = len(members) * size > _FEW_VARIABLES
+    workers = min(worker_count(), len(members)) if threaded else 1
+    sizes = qp.Sizes.of(size, points.shape[1], job.cache_mb / workers, dtype)
+    if platform().is_cpu:
+        solver, count = qp_queue, 1 + len(members) * size // _VARIABLES_PER_QUEUE
+    else:
+        solver = lockstep if len(members) > 1 else qp_queue
+        count = -(-len(members) // sizes.lanes(points.shape[1], job.cache_mb / workers, dtype))
+    count = min(round_up(count, workers), len(members))
     queues = [members[first::count] for first in range(count)]
     same_rows = job.members is None or job.members.negative is None
     which, total = (rows[members[0]], size) if same_rows else (None, bucket(points.shape[0]))
@@ -120,7 +129,7 @@ def _solve_members(
         start=None,
         tol=dtype.type(job.tol),
         max_steps=np.int32(max_steps),
-        sizes=qp.Sizes.of(size, points.shape[1], job.cache_mb / workers, dtype),
+        sizes=sizes,
         provisional=dtype == np.float32,
         unit=dtype.type(unit),
     )
@@ -147,7 +156,7 @@ def _solve_members(
             np.int32(len(queue)),
         )
         shown = progress and len(members) == 1
-        state = solve(qp_queue.init, qp_queue.step, problem, progress=shown)
+        state = solve(solver.init, solver.step, problem, progress=shown)
         outcomes = Outcome(*map(np.asarray, state.outcomes))
         return _read(job, table, own, opposites, outcomes, len(queue))
 

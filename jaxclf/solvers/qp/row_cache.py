@@ -9,6 +9,7 @@ from jaxclf.core.arrays import Array, matmul
 from jaxclf.core.fuse import fused
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
+from jaxclf.kernels.products import weighted_sum
 from jaxclf.solvers.primitives import (
     at,
     chunks_in,
@@ -30,7 +31,7 @@ _LARGE_BLOCK = 512  # A smaller one is computed too quickly to repay compiling a
 class RowCache:
     """`values[s]` is the kernel row of point `owner[s]`; `slot[i]` is where row i was last put.
 
-    Rows are computed `batch` at a time, into the slots from `head` on.
+    Rows are computed `batch` at a time, into the slots from `head` on. With no slots, none is kept.
     """
 
     values: Array
@@ -62,6 +63,9 @@ class RowCache:
 
         Spare room in a batch goes to the rows that are highest in (n,) `wanted`, within [-4, 1].
         """
+        if not len(self.owner):
+            K = kernel.matrix(points, take(points, rows))
+            return total - weighted_sum(K, weights), self, jnp.int32(1)
         change = put(jnp.zeros_like(total), rows, weights)
         known, slots, used, reads, batches, owed, priority = replace(self, values=None)._plan(
             rows, change, wanted
@@ -95,7 +99,8 @@ class RowCache:
             top = jnp.hstack([computed(rows[:half]), known[:, :half].T])
             return jnp.vstack([top, known])
 
-        if points.shape[1] < COSTLY_WIDTH or len(rows) < _LARGE_BLOCK or len(rows) == len(points):
+        cheap = points.shape[1] < COSTLY_WIDTH or len(rows) < _LARGE_BLOCK
+        if cheap or len(rows) == len(points) or not len(self.owner):
             return computed(rows)
         slots = take(self.slot, rows[half:])
         cached = (take(self.owner, slots) == rows[half:]).all()

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import first_status
+from jaxclf.core.platform import platform
 from jaxclf.kernels.products import weighted_sum
 from jaxclf.solvers.primitives import at, put, scramble, take, totals
 from jaxclf.solvers.qp.box import Box
@@ -29,9 +30,8 @@ from jaxclf.solvers.qp.working_set import WorkingSet
 
 __all__ = ["QP", "Sizes", "State", "init", "step"]
 
-# A step does about this many multiply-adds at each level, so that a fit can be interrupted.
-_STEP_WORK = 4e10
 _ENTRY_WORK = 40  # What a kernel value costs beyond its inner product.
+_WORK_PER_ENTRY = 2400.0  # The most work in a step, for each entry of the kernel matrix.
 _CATCH_UP_ROWS = 128
 # The share of the whole problem's gap to which SMO, pivoting and an active set are taken.
 _BLOCK_SHARE, _PIVOT_SHARE, _ACTIVE_SHARE = 0.1, 0.01, 0.05
@@ -107,7 +107,7 @@ def _solve_blocks(qp: QP, state: State) -> State:
     """Solve block after block until the gap is under the goal, or a step's work is done."""
     (n, width), size = qp.points.shape, qp.sizes.block
     # Judging a small problem is cheap, and shows early when its goal is lost in rounding.
-    budget = _STEP_WORK * min(n / 4096, 1) ** 2
+    budget = min(platform().step_work, _WORK_PER_ENTRY * n**2)
     # Pivoting fuses itself, behind a branch that a fused kernel cannot hold.
     solve = _solve_block if qp.points.dtype == jnp.float64 else fused(_solve_block)
 
@@ -178,8 +178,8 @@ def _pick(box: Box, beta: Array, residuals: Array, rows: Array) -> tuple[Box, Ar
 def _catch_up(qp: QP, state: State) -> State:
     """Subtract the kernel rows of variables that moved from all residuals, a step's worth."""
     n, width = qp.points.shape
-    size = min(_CATCH_UP_ROWS, n)
-    affordable = min(int(_STEP_WORK / n / (width + _ENTRY_WORK)), qp.sizes.active)
+    size = min(max(_CATCH_UP_ROWS, qp.sizes.batch), n)
+    affordable = min(int(platform().step_work / n / (width + _ENTRY_WORK)), qp.sizes.active)
     count = max(affordable // qp.shards.devices // size, 1) * size
     # In a mixed order the terms cancel as they come, which keeps the partial sums small.
     moved, rows = jax.lax.top_k((state.beta != state.applied) + scramble(n), count)

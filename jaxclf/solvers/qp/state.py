@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxclf.core.arrays import Array
+from jaxclf.core.platform import CPU, platform
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
 from jaxclf.solvers.qp.box import Box
@@ -14,21 +15,10 @@ from jaxclf.solvers.qp.row_cache import COSTLY_WIDTH, RowCache
 from jaxclf.solvers.qp.shards import ONE_DEVICE, Shards
 from jaxclf.solvers.qp.working_set import WorkingSet
 
-
-class _Device(NamedTuple):
-    """The most rows in an active set and in its cache, and a multiplier of blocks and batches."""
-
-    active: int
-    cache: int
-    parallelism: int
-
-
-# The CPU's cache is under 32 MB in float32, which the allocator reuses without page faults.
-_CPU = _Device(active=4096, cache=1920, parallelism=1)
-# An accelerator pays per launch and little per entry. These sizes are reasoned, not measured.
-_ACCELERATOR = _Device(active=16384, cache=16384, parallelism=2)
+# Under 32 MB in float32, which the allocator reuses without page faults.
+_CACHED_ROWS = 1920
 # Block sizes by active rows: one or two blocks if tiny, and then larger as a round costs more.
-_BLOCKS = ((512, 256), (2048, 128), (16384, 512), (24576, 768), (math.inf, 1024))
+_BLOCKS = ((512, 256), (2048, 128), (16384, 512), (24576, 768), (math.inf, CPU.block_rows))
 _PIVOTED_WHOLE = 768
 _WIDE = 100  # From here on, a kernel value costs far more than reading it from memory.
 
@@ -44,25 +34,40 @@ class Sizes(NamedTuple):
     @classmethod
     def of(cls, rows: int, width: int, cache_mb: float, dtype: Any, devices: int = 1) -> Sizes:
         """The sizes for (rows, width) points, where `rows` is `devices` times a `bucket` size."""
-        device = _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
-        cache_entries = int(cache_mb * 2**20) // np.dtype(dtype).itemsize
-        costly = device is _CPU and width >= COSTLY_WIDTH
-        wanted = min(rows // (3 if costly else 4), device.active)
-        wanted = max(wanted, min(rows // 6, 3 * device.active // 2), 512)
-        pays = width >= _WIDE or rows <= 2 * device.active
-        fits = devices == 1 and pays and 0.5 * wanted * rows <= cache_entries
-        whole = rows <= device.active or fits
-        active = rows if whole else device.active // (32 * devices) * 32 * devices
-        cache = min(wanted if whole else device.cache, active, cache_entries // active)
-        block = next(size for most, size in _BLOCKS if active <= most) * device.parallelism
-        batch = (32 if active <= 4096 else 64) * device.parallelism
+        device, entries = platform(), int(cache_mb * 2**20) // np.dtype(dtype).itemsize
+        if device.is_cpu:
+            return cls._with_cache(rows, width, entries, dtype, devices)
+        # Computing a block's kernel rows is one launch. Looking them up would be many.
+        block = min(rows, device.block_rows, max(math.isqrt(entries) // 128 * 128, 128))
+        most = min(device.active_rows, max(entries // block, block), rows)
+        whole = most == rows and devices == 1
+        active = rows if whole else most // (32 * devices) * 32 * devices
+        return cls(min(block, active), active, cache=0, batch=block)
+
+    @classmethod
+    def _with_cache(cls, rows: int, width: int, entries: int, dtype: Any, devices: int) -> Sizes:
+        most, costly = CPU.active_rows, width >= COSTLY_WIDTH
+        wanted = min(rows // (3 if costly else 4), most)
+        wanted = max(wanted, min(rows // 6, 3 * most // 2), 512)
+        pays = width >= _WIDE or rows <= 2 * most
+        fits = devices == 1 and pays and 0.5 * wanted * rows <= entries
+        whole = rows <= most or fits
+        active = rows if whole else most // (32 * devices) * 32 * devices
+        cache = min(wanted if whole else _CACHED_ROWS, active, entries // active)
+        block = next(size for limit, size in _BLOCKS if active <= limit)
+        batch = 32 if active <= 4096 else 64
         if width >= _WIDE and active <= 4096:
-            block = min(block, 256 * device.parallelism)
+            block = min(block, 256)
         if costly:  # Compute few values that no variable turns out to need.
             block, batch = min(block, 512), 16 if active <= 24576 else batch
         if dtype == np.float64:  # Pivoting needs all the free variables in one block.
             block = min(max(block, rows if rows <= _PIVOTED_WHOLE else 256), active)
         return cls(min(block, rows), active, max(cache // batch, 1) * batch, batch)
+
+    def lanes(self, width: int, cache_mb: float, dtype: Any) -> int:
+        """How many problems without a cache fit in `cache_mb` side by side."""
+        each = (self.active + self.block) * (self.block + width) * np.dtype(dtype).itemsize
+        return max(int(cache_mb * 2**20) // each, 1)
 
 
 def default_cache_mb() -> float:
