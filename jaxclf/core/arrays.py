@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -50,6 +51,16 @@ def working_dtype(X: Array) -> np.dtype:
 def precision(dtype: Any) -> contextlib.AbstractContextManager[Any]:
     """A context in which JAX can compute in `dtype`."""
     return jax.enable_x64(True) if dtype == np.float64 else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def lenient() -> Iterator[None]:
+    """JAX's default promotion of types and ranks, whatever the caller has chosen for their code.
+
+    It is a decorator too, as `@lenient()`. A derivative rule needs its own, since it runs later.
+    """
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
 
 
 def matmul(A: Array, B: Array) -> jax.Array:

@@ -4,7 +4,7 @@ Each step raises the variable i that gains most from rising, and lowers the j th
 
     j maximises (rᵢ - rⱼ)² / (Kᵢᵢ + Kⱼⱼ - 2Kᵢⱼ),   and both move by (rᵢ - rⱼ) / that curvature,
 
-as far as their bounds allow. This is the second-order rule of Fan, Chen and Lin (2005), as in LIBSVM.
+as far as their bounds allow. This is LIBSVM's second-order rule (Fan, Chen and Lin, 2005).
 """
 
 from collections.abc import Callable
