@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclf.core.arguments import check_init, known_classes
 from jaxclf.core.arrays import Array, namespace
 from jaxclf.core.data import as_real, labelled, positive, require
 from jaxclf.core.info import Info, Status, conclude
 from jaxclf.core.labels import Classes
 from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.model import Model, softmax_probabilities
+from jaxclf.core.moments import Moments, class_moments
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.views import evaluate
-from jaxclf.solvers.moments import Moments, class_moments
-from jaxclf.solvers.starts import check_init, known_classes
 
 __all__ = ["NaiveBayes", "fit", "joint_log_likelihood"]
 

@@ -18,11 +18,11 @@ from jaxclf.core.arrays import (
     working_dtype,
 )
 from jaxclf.core.data import Data
+from jaxclf.core.origin import shifted_bias, unshifted
 from jaxclf.core.sparse import dense, is_sparse
+from jaxclf.core.sparse_rows import SparseRows, as_bcoo
 from jaxclf.mlp.losses import Settings, rescaled, resolve_loss
 from jaxclf.mlp.network import Network
-from jaxclf.solvers.batches import SparseRows, whole
-from jaxclf.solvers.starts import shifted_bias, unshifted
 
 _MEAN_SAMPLE = 1024
 _BULK_SAMPLE = 256
@@ -92,7 +92,7 @@ class Frame(NamedTuple):
         n = len(data.weight)
         size = n if batch_size is None else bucket(n)
         if self.sparse and is_sparse(data.X):
-            X = (whole if batch_size is None else SparseRows.of)(data.X, self.dtype)
+            X = (as_bcoo if batch_size is None else SparseRows.of)(data.X, self.dtype)
         else:
             X = pad_rows(dense(data.X), size, self.dtype, None if self.sparse else self.origin)
         y = pad_rows(data.y, size, self.dtype, self.level)
@@ -170,4 +170,4 @@ def _mean(values: Array, weight: Array) -> Array:
     share = weight / weight.sum()
     if not is_traced(values, share):
         return share @ values if is_sparse(values) else np.einsum("i,i...", share, values)
-    return share @ whole(values, values.dtype) if is_sparse(values) else matmul(share, values)
+    return share @ as_bcoo(values, values.dtype) if is_sparse(values) else matmul(share, values)

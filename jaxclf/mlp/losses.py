@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclf.core.arguments import check_choice
 from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.data import Data, labelled, require, with_targets
 from jaxclf.core.invalid import nan_unless
+from jaxclf.core.origin import shifted_bias
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import dense
 from jaxclf.mlp.network import HEADS, Network, forward
-from jaxclf.solvers.starts import check_choice, shifted_bias
 
 __all__ = [
     "Settings",

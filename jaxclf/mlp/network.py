@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclf.core.arguments import check_choice
 from jaxclf.core.arrays import Array, matmul
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, decision_function, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import is_sparse
 from jaxclf.core.views import evaluate
-from jaxclf.solvers.starts import check_choice
 
 __all__ = ["Activation", "Network", "apply", "features", "forward", "init"]
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclf.core.arguments import check_choice, check_init, known_classes
 from jaxclf.core.arrays import (
     Array,
     is_traced,
@@ -23,8 +24,9 @@ from jaxclf.mlp import network
 from jaxclf.mlp.frame import Frame, Resumption
 from jaxclf.mlp.losses import batch_error, batch_loss, checked_data
 from jaxclf.mlp.network import Activation, Network
-from jaxclf.solvers.descent import Descent, minimize, minimize_stream, needs_all_rows
-from jaxclf.solvers.starts import check_choice, check_init, known_classes
+from jaxclf.mlp.stream import minimize_stream
+from jaxclf.solvers.descent import Descent, minimize
+from jaxclf.solvers.descent.optimizers import needs_all_rows
 
 __all__ = ["fit", "fit_stream"]
 
@@ -269,7 +271,7 @@ def _own_state(state: Any) -> Any:
 def _or_adam(optimizer: Any) -> Any:
     import optax
 
-    return optax.adam(1e-3) if optimizer is None else optimizer
+    return jax.tree_util.Partial(optax.adam, 1e-3) if optimizer is None else optimizer
 
 
 def _conclude(result: Descent, frame: Frame, valid: Any, on_budget: bool) -> Info:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.advice import caller_has
+from jaxclf.core.arguments import check_choice, check_count, check_init, known_classes
 from jaxclf.core.arrays import (
     Array,
     as_leaf,
@@ -18,23 +19,16 @@ from jaxclf.core.arrays import (
     working_dtype,
 )
 from jaxclf.core.data import Data, labelled, positive, require
+from jaxclf.core.discrete import refuse_derivatives, sequential_precision
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.loop import solve
+from jaxclf.core.origin import shifted_bias, unshifted
 from jaxclf.core.pytree import pytree
 from jaxclf.core.sparse import is_sparse
+from jaxclf.core.sparse_rows import SparseRows
 from jaxclf.linear.model import LinearModel
-from jaxclf.solvers import mistakes
-from jaxclf.solvers.batches import SparseRows
-from jaxclf.solvers.closures import take_apart
-from jaxclf.solvers.sequential import refuse_derivatives, sequential_precision
-from jaxclf.solvers.starts import (
-    check_choice,
-    check_count,
-    check_init,
-    known_classes,
-    shifted_bias,
-    unshifted,
-)
+from jaxclf.perceptron import mistakes
+from jaxclf.perceptron.rates import as_schedule
 
 __all__ = ["PerceptronModel", "fit", "update"]
 
@@ -131,10 +125,11 @@ def fit(
     penalty = (
         None if l1 is None and l2 is None else tuple(0.0 if p is None else p for p in (l1, l2))
     )
-    valid = data.valid & _check_settings(rate, penalty, patience, tol, time)
+    rate, valid = as_schedule(rate)
+    valid &= data.valid & _check_settings(penalty, patience, tol, time)
     recorded = _RECORDED_UPDATES if history is True else int(history)
     require(recorded >= 0, f"history must be True, False or a count, but is {history}.")
-    inputs = refuse_derivatives(_NO_DERIVATIVE, (data, take_apart(rate), penalty, init))
+    inputs = refuse_derivatives(_NO_DERIVATIVE, (data, rate, penalty, init))
     data, rate, penalty, init = inputs
 
     (n, d), sparse, dtype = data.X.shape, is_sparse(data.X), working_dtype(data.X)
@@ -179,14 +174,10 @@ def fit(
         return PerceptronModel(*as_model(*state.result), data.classes), conclude(info, valid)
 
 
-def _check_settings(rate: Any, penalty: Any, patience: Any, tol: Any, time: Any) -> Any:
+def _check_settings(penalty: Any, patience: Any, tol: Any, time: Any) -> Any:
     valid = positive("tol", tol, zero=True) & positive("time", time, zero=True)
     if patience is not None:
         check_count("patience", patience)
-    if isinstance(rate, str):
-        require(rate == "1/t", f"rate must be a number, '1/t' or a schedule, but is {rate!r}.")
-    elif not callable(rate):
-        valid &= positive("rate", rate)
     for name, strength in zip(("l1", "l2"), penalty or (), strict=False):
         valid &= positive(name, strength, zero=True)
     return valid

@@ -6,17 +6,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxclf import mlp
+from jaxclf.core.arguments import check_init, known_classes
 from jaxclf.core.arrays import as_leaf, namespace
 from jaxclf.core.data import labelled, positive
+from jaxclf.core.discrete import refuse_derivatives
 from jaxclf.core.info import Info, flag_invalid
 from jaxclf.core.invalid import nan_unless
 from jaxclf.core.members import Members
 from jaxclf.core.mesh import accepts_mesh
 from jaxclf.linear.model import LinearModel
-from jaxclf.solvers.sequential import refuse_derivatives
-from jaxclf.solvers.starts import check_init, known_classes
 
 __all__ = ["fit_sigmoid", "sigmoid_loss"]
 
@@ -72,13 +73,12 @@ def fit_sigmoid(
     if l1 is not None:
         positive("l1", l1, zero=True)
     if optimizer is None and l1 is None and batch_size is None:
-        optimizer = optax.lbfgs()
+        optimizer = Partial(optax.lbfgs)
         data, l2, init = refuse_derivatives(_NO_DERIVATIVE, (data, l2, init))
     else:
         options.setdefault("patience", 200)  # Momentum overshoots for many updates in a row.
     if optimizer is None:
-        # Adam would remember the gradient of one wild cell for thousands of updates.
-        optimizer = optax.chain(optax.clip(1.0), optax.adam(0.03))
+        optimizer = Partial(_clipped_adam)
     w, b = np.zeros(data.X.shape[1]), np.zeros(())
     if init is not None:
         check_init(init, LinearModel, data)
@@ -105,3 +105,10 @@ def fit_sigmoid(
         info, objective=namespace(info).asarray(info.objective) * total, history=history
     )
     return LinearModel(w, b, data.classes, probabilistic=True), flag_invalid(info, data.valid)
+
+
+def _clipped_adam() -> Any:
+    import optax
+
+    # Adam alone would remember the gradient of one wild cell for thousands of updates.
+    return optax.chain(optax.clip(1.0), optax.adam(0.03))

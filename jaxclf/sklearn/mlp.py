@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import optax
+from jax.tree_util import Partial
 from sklearn.model_selection import train_test_split
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
@@ -25,10 +26,14 @@ _OUTPUTS = {"regression": "identity", "softmax": "softmax"}
 _FLOAT64_ENTRIES = 2**11  # Up to this size a fit is too quick for float32 to be worth it.
 
 
-@functools.lru_cache(maxsize=16)
-def _inverse_scaling(rate: float, power: float, batch_size: int) -> optax.Schedule:
-    """Cached, because a new function would be compiled anew."""
-    return lambda count: rate / (count * batch_size + 1.0) ** power
+def _sgd(
+    rate: float, power: float, batch_size: float, momentum: float, nesterov: bool = False
+) -> Any:
+    """The rate falls as the rows seen to this `power`."""
+    return optax.sgd(lambda count: rate / (count * batch_size + 1.0) ** power, momentum, nesterov)
+
+
+_nesterov_sgd = functools.partial(_sgd, nesterov=True)
 
 
 def _is_stochastic(estimator: Any) -> bool:
@@ -78,15 +83,20 @@ class _MLP(Estimator):
         )  # fmt: skip
         return *parts[::2], tuple(parts[1::2])
 
-    def _optimizer(self, batch_size: int) -> Any:
+    def _optimizer(self, batch_size: int) -> Partial:
+        """With its numbers as leaves, so that a search over them compiles once."""
+        rate = float(self.learning_rate_init)
         if self.solver == "lbfgs":
-            return optax.lbfgs()
+            return Partial(optax.lbfgs)
         if self.solver == "adam":
-            return optax.adam(self.learning_rate_init, self.beta_1, self.beta_2, self.epsilon)
-        rate = self.learning_rate_init / self._loss_factor
-        if self.learning_rate == "invscaling":
-            rate = _inverse_scaling(rate, self.power_t, batch_size)
-        return optax.sgd(rate, self.momentum, self.nesterovs_momentum)
+            return Partial(optax.adam, rate, *map(float, (self.beta_1, self.beta_2, self.epsilon)))
+        return Partial(
+            _nesterov_sgd if self.nesterovs_momentum else _sgd,
+            rate=rate / self._loss_factor,
+            power=float(self.power_t if self.learning_rate == "invscaling" else 0),
+            batch_size=float(batch_size),
+            momentum=float(self.momentum),
+        )
 
     def _describe(self, rows: int, resumed: bool, validation: Any) -> None:
         model, history = self.model_, self.info_.history

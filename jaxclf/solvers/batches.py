@@ -1,15 +1,13 @@
-"""Rows in minibatches: a shuffle that needs no table, and rows drawn from a sparse matrix."""
-
-from typing import Any
+"""Rows in minibatches: a shuffle that needs no table."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, is_traced, pad_rows
-from jaxclf.core.pytree import pytree, static
+from jaxclf.core.arrays import Array
+from jaxclf.core.sparse_rows import SparseRows
 
-__all__ = ["SparseRows", "shuffled", "whole"]
+__all__ = ["SparseRows", "shuffled"]
 
 
 def shuffled(key: Array, epoch: Array, batch: Array, batches: Array, size: int) -> jax.Array:
@@ -34,43 +32,3 @@ def _hash(word: jax.Array) -> jax.Array:
     word = (word ^ word >> 16) * np.uint32(0x85EBCA6B)
     word = (word ^ word >> 13) * np.uint32(0xC2B2AE35)
     return word ^ word >> 16
-
-
-@pytree
-class SparseRows:
-    """A CSR matrix from which compiled code can draw rows, each of at most `longest` entries."""
-
-    values: Array
-    columns: Array
-    starts: Array
-    width: int = static()
-    longest: int = static()
-
-    @classmethod
-    def of(cls, X: Any, dtype: Any, spare: int = 0) -> SparseRows:
-        """From a SciPy CSR array or a traced BCSR, with at least `spare` entries of padding."""
-        n, width = X.shape
-        longest = width if is_traced(X.indptr) else bucket(int(np.diff(X.indptr).max()), 8)
-        entries = bucket(len(X.data) + spare)
-        return cls(
-            pad_rows(X.data, entries, dtype),
-            pad_rows(X.indices, entries, np.uint32),
-            pad_rows(X.indptr, bucket(n) + 1, np.uint32),
-            width,
-            min(longest, width),
-        )
-
-    def __getitem__(self, rows: Array) -> jax.Array:
-        """Those rows as a dense matrix."""
-        starts = jnp.asarray(self.starts)
-        entries = starts[rows, None] + np.arange(self.longest, dtype=np.uint32)
-        values = jnp.where(entries < starts[rows + 1, None], jnp.asarray(self.values)[entries], 0)
-        places = jnp.arange(len(rows))[:, None], jnp.asarray(self.columns)[entries]
-        return jnp.zeros((len(rows), self.width), values.dtype).at[places].add(values)
-
-
-def whole(X: Any, dtype: Any) -> Any:
-    """A SciPy CSR array or a traced BCSR as a BCOO, for products with all rows at once."""
-    from jax.experimental.sparse import BCOO
-
-    return (X.to_bcoo() if is_traced(X) else BCOO.from_scipy_sparse(X)).astype(dtype)

@@ -1,27 +1,21 @@
-"""Support for algorithms that decide row by row: the perceptron's rule and a tree's splits."""
+"""Scalar loops that compile to one kernel, for algorithms that decide row by row.
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+Such a kernel cannot hold a gather or a scatter, so `load`, `store` and `add` use dynamic slices.
+Their indices are unsigned, which spares each access a test of its sign.
+"""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxclf.core.arrays import Array, is_staged, is_traced, precision
+from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 
-__all__ = [
-    "add",
-    "get",
-    "put",
-    "refuse_derivatives",
-    "repeat",
-    "sequential",
-    "sequential_precision",
-    "when",
-]
+__all__ = ["add", "load", "repeat", "sequential", "store", "when"]
+
+#: A position on the first axis, or a tuple of positions on the first few.
+type Index = Array | tuple[Array, ...]
 
 
 def sequential[T](function: Callable[..., T]) -> Callable[..., T]:
@@ -32,64 +26,37 @@ def sequential[T](function: Callable[..., T]) -> Callable[..., T]:
     return jax.custom_batching.sequential_vmap(fused(function))
 
 
-@contextlib.contextmanager
-def sequential_precision(dtype: Any, *inputs: Any) -> Iterator[np.dtype]:
-    """The type to compute in: `dtype` if traced, and otherwise float64 on the CPU.
-
-    Scalar loops are no slower in float64, and an accelerator would only hinder them.
-    """
-    if is_staged(inputs):
-        yield np.dtype(dtype)
-    else:
-        with precision(np.float64), jax.default_device(jax.local_devices(backend="cpu")[0]):
-            yield np.dtype(np.float64)
-
-
 def when[T](condition: Array, function: Callable[[T], T], value: T) -> T:
     """`function(value)` if `condition`, else `value`; in place, where `lax.cond` would copy."""
-    return jax.lax.while_loop(
-        lambda c: c[0], lambda c: (False, function(c[1])), (condition, value)
-    )[1]
+    _, result = jax.lax.while_loop(
+        lambda carry: carry[0], lambda carry: (False, function(carry[1])), (condition, value)
+    )
+    return result
 
 
-def repeat[T](count: Any, function: Callable[[Array, T], T], value: T) -> T:
-    """`lax.fori_loop` with an unsigned index, which spares each access a test of its sign."""
+def repeat[T](count: Array, function: Callable[[Array, T], T], value: T) -> T:
+    """`lax.fori_loop` from 0 to `count`, with an unsigned index."""
     return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(count), function, value)
 
 
-def get(array: Array, index: Any) -> jax.Array:
-    """`array[index]` for a position or a tuple of them, with no test for a negative one."""
+def load(array: Array, index: Index) -> jax.Array:
+    """`array[index]`."""
     shape = array.shape[len(index) if isinstance(index, tuple) else 1 :]
     sizes = (1,) * (array.ndim - len(shape)) + shape
-    return jax.lax.dynamic_slice(array, _starts(array, index), sizes).reshape(shape)
+    return jax.lax.dynamic_slice(array, _corner(array, index), sizes).reshape(shape)
 
 
-def put(array: Array, index: Any, value: Array) -> jax.Array:
-    """`array.at[index].set(value)` likewise, and without a scatter, which a kernel cannot hold."""
+def store(array: Array, index: Index, value: Array) -> jax.Array:
+    """`array.at[index].set(value)`."""
     block = jnp.expand_dims(jnp.asarray(value, array.dtype), range(array.ndim - jnp.ndim(value)))
-    return jax.lax.dynamic_update_slice(array, block, _starts(array, index))
+    return jax.lax.dynamic_update_slice(array, block, _corner(array, index))
 
 
-def add(array: Array, index: Any, value: Array) -> jax.Array:
-    """`array.at[index].add(value)` likewise."""
-    return put(array, index, get(array, index) + value)
+def add(array: Array, index: Index, value: Array) -> jax.Array:
+    """`array.at[index].add(value)`."""
+    return store(array, index, load(array, index) + value)
 
 
-def _starts(array: Array, index: Any) -> list[Array]:
+def _corner(array: Array, index: Index) -> list[Array]:
     index = index if isinstance(index, tuple) else (index,)
     return [jnp.uint32(start) for start in (*index, *[0] * (array.ndim - len(index)))]
-
-
-def refuse_derivatives[T](message: str, inputs: T) -> T:
-    """`inputs`, such that a derivative in any of them raises `TypeError(message)`."""
-    return jax.tree.map(lambda leaf: _refuse(message, leaf) if is_traced(leaf) else leaf, inputs)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _refuse(message: str, value: Array) -> Array:
-    return value
-
-
-@_refuse.defjvp
-def _refuse_jvp(message: str, primals: Any, tangents: Any) -> Any:
-    raise TypeError(message)

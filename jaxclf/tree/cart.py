@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclf.core.arguments import check_choice, check_count
 from jaxclf.core.arrays import Array, bucket, is_traced, namespace, pad_rows, working_dtype
 from jaxclf.core.data import Data, labelled, positive
+from jaxclf.core.discrete import refuse_derivatives, sequential_precision
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.sparse import dense
-from jaxclf.solvers.sequential import refuse_derivatives, sequential_precision
-from jaxclf.solvers.splits import growth
-from jaxclf.solvers.splits.criteria import Rules
-from jaxclf.solvers.starts import check_choice, check_count
 from jaxclf.tree.layout import by_relevance, sort_columns, tabulate
 from jaxclf.tree.model import Tree, split_nodes
+from jaxclf.tree.splits import growth
+from jaxclf.tree.splits.criteria import Rules
 
 __all__ = ["fit"]
 

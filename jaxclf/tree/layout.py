@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, is_traced, namespace, pad_rows
 from jaxclf.core.data import Data, require
+from jaxclf.core.moments import class_moments
 from jaxclf.core.sparse import dense, is_sparse
-from jaxclf.solvers.moments import class_moments
-from jaxclf.solvers.splits.columns import Columns
-from jaxclf.solvers.splits.table import Table
+from jaxclf.tree.splits.columns import Columns
+from jaxclf.tree.splits.table import Table
 
 __all__ = ["by_relevance", "sort_columns", "tabulate"]
 

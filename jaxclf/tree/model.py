@@ -11,7 +11,7 @@ from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.views import evaluate
-from jaxclf.solvers.splits.criteria import cost
+from jaxclf.tree.splits.criteria import cost
 
 __all__ = ["Tree", "feature_importances", "leaves", "split_nodes"]
 

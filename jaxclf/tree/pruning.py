@@ -6,9 +6,9 @@ import heapq
 import jax
 import numpy as np
 
+from jaxclf.core.arguments import check_count
 from jaxclf.core.arrays import bucket, is_traced, pad_rows
 from jaxclf.core.data import positive, require
-from jaxclf.solvers.starts import check_count
 from jaxclf.tree.model import Tree
 
 __all__ = ["prune"]

@@ -1,4 +1,5 @@
 import _thread
+import functools
 import signal
 import threading
 
@@ -10,12 +11,14 @@ import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.tree_util import Partial
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxclf import Status
-from jaxclf.solvers.batches import SparseRows, shuffled
-from jaxclf.solvers.closures import assemble, take_apart
-from jaxclf.solvers.descent import minimize, minimize_stream
+from jaxclf.core.sparse_rows import SparseRows
+from jaxclf.mlp.stream import minimize_stream
+from jaxclf.solvers.batches import shuffled
+from jaxclf.solvers.descent import minimize
 
 X = np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
 Y = X @ np.float32([1, 0.02, -2]) + np.sin(np.arange(50, dtype=np.float32)) / 10
@@ -103,12 +106,36 @@ def test_sparse_rows_are_the_dense_ones():
     assert_array_equal(SparseRows.of(matrix, np.float32)[rows], matrix.toarray()[rows])
 
 
-def test_fresh_optimizers_and_new_rates_reuse_the_compiled_loop():
-    run(optax.adam(1e-3), batch_size=16)
+def test_equal_optimizers_and_the_rates_of_a_partial_reuse_the_compiled_loop():
+    built = run(optax.adam(1e-3), batch_size=16)
+    assert_allclose(run(Partial(optax.adam, 1e-3), batch_size=16).params, built.params, 1e-6)
     traces.clear()
-    for rate, epochs in [(1e-3, 200), (0.5, 7), (1, 30)]:
-        run(optax.adam(rate), batch_size=16, epochs=epochs)
+    for rate, epochs in [(1e-3, 200), (0.5, 7), (1.0, 30)]:
+        run(optax.adam(1e-3), batch_size=16, epochs=epochs)
+        run(Partial(optax.adam, rate), batch_size=16, epochs=epochs)
     assert not traces
+
+
+def test_optimizers_that_differ_in_one_number_are_told_apart():
+    def from_table(rate):
+        table = np.where(np.arange(5000) == 2500, rate, 0.1).astype(np.float32)
+        return optax.sgd(lambda count: jax.jit(lambda i: jnp.asarray(table)[i])(2500 + count))
+
+    for optimizer in optax.sgd, from_table:
+        first, second = (run(optimizer(rate), epochs=1).params for rate in (1.0, 1 + 2**-20))
+        assert (abs(second) > abs(first)).all()
+
+
+@pytest.mark.parametrize("opaque", [False, True])
+def test_sam_trains(opaque):
+    ascent = optax.chain(optax.contrib.normalize(), optax.sgd(1e-3))
+    found = run(optax.contrib.sam(optax.sgd(0.1), ascent, opaque_mode=opaque)).params
+    assert_allclose(found, np.linalg.lstsq(X, Y)[0], atol=2e-3)
+
+
+def test_lookahead_is_refused_by_name():
+    with pytest.raises(ValueError, match=r"optax\.lookahead"):
+        run(optax.lookahead(optax.sgd(0.1), 5, 0.5))
 
 
 def test_a_users_schedule_is_never_mistaken_for_another():
@@ -127,16 +154,16 @@ def test_a_users_schedule_is_never_mistaken_for_another():
         optax.MultiSteps(optax.adagrad(0.1), 2),
     ],
 )
-def test_an_optimizer_taken_apart_makes_the_same_updates(optimizer):
-    def updates(optimizer):
-        _, state = optimizer.update(X[0], optimizer.init(X[1]), X[1])
-        return optimizer.update(X[2], state, X[1])[0]
+@pytest.mark.usefixtures("unoptimised")
+def test_any_optimizer_makes_its_own_updates(optimizer):
+    @jax.jit
+    def update(w, state):
+        gradient = jax.grad(squared)(w, (X, Y), WEIGHT, None, None)
+        updates, state = optimizer.update(gradient, state, w)
+        return w + updates, state
 
-    assert_allclose(
-        jax.jit(lambda parts: updates(assemble(parts)))(take_apart(optimizer)),
-        updates(optimizer),
-        1e-4,
-    )
+    expected, _ = update(*update(START, optimizer.init(START)))
+    assert_allclose(run(optimizer, epochs=2).params, expected, 1e-4)
 
 
 def test_divergence_is_reported_in_its_own_lane_and_in_a_stream():
@@ -157,11 +184,15 @@ def test_early_stopping_returns_the_best_epoch():
     assert squared(params, *held_out, None, None) == pytest.approx(curve.min(), 1e-5)
 
 
-def test_the_derivative_in_the_rate_matches_finite_differences():
+@pytest.mark.parametrize("adam", [optax.adam, functools.partial(Partial, optax.adam)])
+def test_the_derivative_in_the_rate_matches_finite_differences(adam):
     def trained(rate):
-        return run(optax.adam(rate), epochs=3, batch_size=16, key=jax.random.key(0)).params.sum()
+        return run(adam(rate), epochs=3, batch_size=16, key=jax.random.key(0)).params.sum()
 
-    assert_allclose(jax.grad(trained)(0.1), (trained(0.101) - trained(0.099)) / 0.002, 1e-2)
+    expected = (trained(0.101) - trained(0.099)) / 0.002
+    assert_allclose(jax.grad(trained)(0.1), expected, 1e-2)
+    batched = jax.jit(lambda rates: jax.vmap(trained)(rates).sum())
+    assert_allclose(jax.grad(batched)(jnp.full(2, 0.1)), expected, 1e-2)
 
 
 def test_ctrl_c_ends_a_fit_that_would_take_hours():

@@ -9,8 +9,8 @@ from sklearn.datasets import load_digits
 from sklearn.tree import DecisionTreeClassifier
 
 import jaxclf as jc
-from jaxclf.solvers.splits import columns
 from jaxclf.tree import cart
+from jaxclf.tree.splits import columns
 
 criteria = pytest.mark.parametrize("criterion", ["gini", "entropy"])
 

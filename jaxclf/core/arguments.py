@@ -1,24 +1,12 @@
-"""How an iterative fit starts: with checked settings, an earlier model and a moved origin."""
+"""Checks of a fit's static arguments: counts, choices and the model to continue."""
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, matmul
 from jaxclf.core.data import Data
 
-__all__ = [
-    "check_choice",
-    "check_count",
-    "check_init",
-    "known_classes",
-    "shifted_bias",
-    "unshifted",
-]
-
-# Beyond this ratio of offset to signal, float32 scores keep fewer than five digits.
-_DISTANT = 100
+__all__ = ["check_choice", "check_count", "check_init", "known_classes"]
 
 
 def check_count(name: str, value: Any) -> None:
@@ -47,21 +35,3 @@ def check_init(init: Any, kind: type, data: Data) -> None:
         raise ValueError(f"X has {data.X.shape[1]} features, but init has {model.n_features}.")
     if model.classes is not None and tuple(model.classes) != tuple(data.classes or ()):
         raise ValueError(f"init has the classes {model.classes}, but y has {data.classes}.")
-
-
-def shifted_bias(w: Array, b: Array, origin: Array) -> Array:
-    """The bias that gives `X - origin` the scores that `b` gives `X`; in float64 if concrete."""
-    if is_traced(w, b, origin):
-        return b + matmul(jnp.asarray(origin, jnp.result_type(w)), w)
-    return np.asarray(b, np.float64) + np.asarray(origin, np.float64) @ np.asarray(w, np.float64)
-
-
-def unshifted(w: Array, b: Array, origin: Array, dtype: Any) -> tuple[Array, Array]:
-    """A layer that was trained on `X - origin`, as one for `X`; in float64 if it needs that."""
-    bias = shifted_bias(w, b, -origin)
-    if is_traced(bias):
-        return w, bias
-    w = np.asarray(w)
-    signal = 1 + np.abs(np.asarray(b)).max()
-    dtype = np.float64 if (np.abs(origin) @ np.abs(w)).max() > _DISTANT * signal else dtype
-    return w.astype(dtype), np.asarray(bias, dtype)

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, namespace
-from jaxclf.solvers.sequential import add, put, repeat, sequential, when
-from jaxclf.solvers.splits.criteria import Best, Level, Rules, cost, tie
+from jaxclf.solvers.sequential import add, repeat, sequential, store, when
+from jaxclf.tree.splits.criteria import Best, Level, Rules, cost, tie
 
 __all__ = ["Columns"]
 
@@ -83,7 +83,7 @@ def _search(columns: Columns, rules: Rules, level: Level, nodes: _Nodes) -> Arra
     dtype, counts = level.weight.dtype, jnp.zeros_like(nodes.rows)
 
     def open_slot(slot: Array, skip: Array) -> Array:
-        return put(
+        return store(
             skip,
             slot,
             jnp.where(rules.splittable(nodes.weight[slot], nodes.rows[slot]), 0, jnp.inf),
@@ -119,10 +119,10 @@ def _search(columns: Columns, rules: Rules, level: Level, nodes: _Nodes) -> Arra
 
 def _clear(slot: Array, seen: _Seen) -> _Seen:
     return _Seen(
-        put(seen.weight, slot, jnp.zeros(seen.weight.shape[1])),
-        put(seen.rows, slot, 0),
+        store(seen.weight, slot, jnp.zeros(seen.weight.shape[1])),
+        store(seen.rows, slot, 0),
         seen.last,
-        put(seen.skip, slot, jnp.where(seen.skip[slot] == jnp.inf, jnp.inf, 0)),
+        store(seen.skip, slot, jnp.where(seen.skip[slot] == jnp.inf, jnp.inf, 0)),
     )
 
 
@@ -150,7 +150,7 @@ def _scan(
         seen = _Seen(
             add(seen.weight, (slot, level.target[row]), weight),
             add(seen.rows, slot, 1),
-            put(seen.last, slot, position),
+            store(seen.last, slot, position),
             add(seen.skip, slot, -weight),
         )
         return position + 1, jnp.maximum(run, (position + 1) * (entries[position + 1] & 1)), seen
@@ -163,7 +163,7 @@ def _scan(
         best, (position, run, seen) = carry
         slot = level.slot_of[row := entries[position] >> 1]
         best, skip = score(slot, row, best, seen)
-        seen = seen._replace(skip=put(seen.skip, slot, skip))
+        seen = seen._replace(skip=store(seen.skip, slot, skip))
         return best, jax.lax.while_loop(skippable, take, (position, run, seen))
 
     def score_above_minimum(slot: Array, best: Array) -> Array:
@@ -189,7 +189,7 @@ def _score(
         better = value > old.decrease + jnp.where(old.feature == split.feature, -1, 1) * tie(total)
         better &= rules.allow(seen.rows[slot], above.sum(), nodes.rows[slot], total)
         new = jnp.stack([jnp.asarray(part, best.dtype) for part in split._replace(decrease=value)])
-        return put(best, slot, jnp.where(better, new, best[slot]))
+        return store(best, slot, jnp.where(better, new, best[slot]))
 
     best = when(least < -best[slot, 0], keep_if_best, best)
     skip = _harmless_weight(rules, least + best[slot, 0], total)
@@ -227,7 +227,7 @@ def _harmless_weight(rules: Rules, gap: Array, total: Array) -> Array:
 def _above(columns: Columns, level: Level, best: Array) -> Array:
     def extend(slot: Array, reach: Array) -> Array:
         feature, place = best[slot, 1].astype(np.uint32), best[slot, 2].astype(np.uint32)
-        return put(
+        return store(
             reach, feature, jnp.maximum(reach[feature], (place + 1) * (best[slot, 0] > -jnp.inf))
         )
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, namespace
 from jaxclf.solvers.primitives import maxima
-from jaxclf.solvers.sequential import add, get, put, repeat, sequential, when
-from jaxclf.solvers.splits.criteria import Best, Level, Rules, combine, term, tie
+from jaxclf.solvers.sequential import add, load, repeat, sequential, store, when
+from jaxclf.tree.splits.criteria import Best, Level, Rules, combine, term, tie
 
 __all__ = ["Table"]
 
@@ -49,7 +49,7 @@ def _search(table: Table, rules: Rules, level: Level) -> Array:
     # A linked list of each slot's rows: `links[row]` is the next, `links[n + slot]` the first.
     def link(row: Array, links: Array) -> Array:
         head = n + level.slot_of[row]
-        return put(put(links, row, links[head]), head, row)
+        return store(store(links, row, links[head]), head, row)
 
     links = repeat(n, link, jnp.full(n + level.slots, n, np.uint32))
 
@@ -58,7 +58,7 @@ def _search(table: Table, rules: Rules, level: Level) -> Array:
 
         def add_row(carry: Any) -> Any:
             row, sums = carry
-            exceeds = get(table.exceeds, row) * (level.weight[row] if weighted else jnp.int32(1))
+            exceeds = load(table.exceeds, row) * (level.weight[row] if weighted else jnp.int32(1))
             return links[row], add(sums, level.target[row], exceeds)
 
         zeros = jnp.zeros((rules.n_classes, width), dtype if weighted else np.int32)
@@ -69,7 +69,7 @@ def _search(table: Table, rules: Rules, level: Level) -> Array:
 
         def choose(best: Array) -> Array:
             weight = sums(slot, True) if rules.weighted else counts
-            return put(best, slot, _choose(table, rules, weight, counts, dtype))
+            return store(best, slot, _choose(table, rules, weight, counts, dtype))
 
         return when(rules.splittable(counts[:, 0], counts[:, 0].sum()), choose, best)
 
@@ -82,11 +82,11 @@ def _choose(table: Table, rules: Rules, weight: Array, counts: Array, dtype: Any
 
     def add_class(label: Array, sums: Any) -> Any:
         def add_parts(sums: Any) -> Any:
-            above = get(weight, label).astype(dtype)
-            terms = (term(side, criterion) for side in (above, get(weight, (label, 0)) - above))
-            return jax.tree.map(jnp.add, sums, (get(counts, label), above, *terms))
+            above = load(weight, label).astype(dtype)
+            terms = (term(side, criterion) for side in (above, load(weight, (label, 0)) - above))
+            return jax.tree.map(jnp.add, sums, (load(counts, label), above, *terms))
 
-        return when(get(counts, (label, 0)) > 0, add_parts, sums)
+        return when(load(counts, (label, 0)) > 0, add_parts, sums)
 
     zeros = jnp.zeros(counts.shape[1], dtype)
     rows, above, upper, lower = repeat(

@@ -6,10 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.pytree import pytree, static
-from jaxclf.solvers.closures import assemble
+from jaxclf.solvers.descent.optimizers import propose
+
+__all__ = ["Loss", "Objective", "all_finite", "update"]
 
 type Loss = Callable[[Any, tuple[Any, ...], Array, Any, Any], Array]
 
@@ -18,8 +21,10 @@ _NEGLIGIBLE = 1e-15
 
 @pytree
 class Objective:
+    """`loss` plus Σ l1·‖leaf‖₁, with the builder of the optimizer that descends it."""
+
     fixed: Any
-    optimizer: Any
+    optimizer: Partial
     key: Array | None
     l1: Any
     loss: Loss = static()
@@ -33,8 +38,9 @@ class Objective:
 
 
 @jax.jit
-def start_optimizer(objective: Objective, params: Any) -> Any:
-    return assemble(objective.optimizer).init(params)
+def all_finite(params: Any) -> Array:
+    """Whether no parameter is inf or NaN."""
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
 
 
 @jax.jit
@@ -52,8 +58,7 @@ def update(
         grads = jax.tree.map(_steepest, grads, params, l1)
     if objective.differentiated:  # Adam's square root has no derivative at a gradient of zero.
         grads = jax.tree.map(lambda grad: jnp.where(grad == 0, _NEGLIGIBLE, grad), grads)
-    optimizer = optax.with_extra_args_support(assemble(objective.optimizer))
-    updates, new = optimizer.update(grads, state, params, value=value, grad=grads, value_fn=loss)
+    updates, new = propose(objective.optimizer(), grads, state, params, value, loss)
     new = jax.tree.map(lambda leaf, old: jnp.asarray(leaf, jnp.result_type(old)), new, state)
     # Waiting for the loss lets XLA update the parameters in place.
     moved = optax.apply_updates(params, jax.tree.map(lambda step: step + 0 * value, updates))

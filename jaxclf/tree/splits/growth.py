@@ -17,10 +17,10 @@ from jaxclf.core.loop import solve
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.threads import in_parallel, report, worker_count
 from jaxclf.solvers.primitives import overwrite, take
-from jaxclf.solvers.sequential import get, put, repeat, sequential
-from jaxclf.solvers.splits.columns import Columns
-from jaxclf.solvers.splits.criteria import Best, Level, Rules, tie
-from jaxclf.solvers.splits.table import Table
+from jaxclf.solvers.sequential import load, repeat, sequential, store
+from jaxclf.tree.splits.columns import Columns
+from jaxclf.tree.splits.criteria import Best, Level, Rules, tie
+from jaxclf.tree.splits.table import Table
 
 __all__ = ["Problem", "State", "grow"]
 
@@ -134,10 +134,10 @@ def _number_children(found: Array, decrease: Array, first: Array, size: Array) -
 
     def number(slot: Array, carry: Any) -> Any:
         records, count = carry
-        best = Best(*get(found, slot))
+        best = Best(*load(found, slot))
         accepted = best.decrease >= decrease
         parts = (first + count) * accepted, best.feature, best.above, best.below
         record = jnp.stack([part.astype(np.int32) for part in parts])
-        return put(records, slot, record), count + np.uint32(2) * accepted
+        return store(records, slot, record), count + np.uint32(2) * accepted
 
     return repeat(size, number, (jnp.zeros((len(found), 4), np.int32), jnp.uint32(0)))

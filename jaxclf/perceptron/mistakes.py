@@ -11,10 +11,10 @@ import numpy as np
 from jaxclf.core.arrays import Array
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree, static
-from jaxclf.solvers.batches import SparseRows, shuffled
-from jaxclf.solvers.closures import assemble
+from jaxclf.core.sparse_rows import SparseRows
+from jaxclf.solvers.batches import shuffled
 from jaxclf.solvers.primitives import totals
-from jaxclf.solvers.sequential import add, get, put, repeat, sequential, when
+from jaxclf.solvers.sequential import add, load, repeat, sequential, store, when
 
 __all__ = ["BLOCK", "Linear", "Problem", "State", "init", "step"]
 
@@ -37,7 +37,7 @@ class Problem:
     """Rows, padded to a multiple of 8 with weight zero, and settings.
 
     Attributes:
-        rate: a number, "1/t" or a schedule, from `closures.take_apart`.
+        rate: a pytree that is called with the rows seen so far.
         bias: the constant feature, 1 or 0.
         penalty: (l1, l2) or None.
         time: rows seen before this fit.
@@ -213,7 +213,7 @@ def _update(
         path = when(
             (portion > 0) & (updates < problem.recorded),
             lambda path: jax.tree.map(
-                lambda a, b: put(a, updates + 1, b), path, _actual(now, clock)
+                lambda a, b: store(a, updates + 1, b), path, _actual(now, clock)
             ),
             path,
         )
@@ -221,10 +221,7 @@ def _update(
 
 
 def _rate(problem: Problem, clock: _Clock) -> Array:
-    rate, time = assemble(problem.rate), problem.time + clock.time
-    if isinstance(rate, str):
-        return 1 / (time + 1)
-    return jnp.asarray(rate(time.astype(np.int32)) if callable(rate) else rate, time.dtype)
+    return jnp.asarray(problem.rate(problem.time + clock.time), clock.time.dtype)
 
 
 def _tick(problem: Problem, clock: _Clock, weight: Array) -> _Clock:
@@ -268,7 +265,7 @@ def _dense_scores(X: Array, row: Array, linear: Linear, clock: _Clock) -> Array:
 def _sparse_scores(X: SparseRows, row: Array, linear: Linear, clock: _Clock) -> Array:
     def add_block(scores: Array, columns: Array, values: Array) -> Array:
         terms = [
-            value * _read(get(linear.w, column), clock)
+            value * _read(load(linear.w, column), clock)
             for column, value in zip(columns, values, strict=True)
         ]
         return scores + sum(sum(terms[first::4]) for first in range(4))
@@ -298,11 +295,15 @@ def _add_row(
 ) -> Linear:
     X, b = problem.X, add(linear.b, output, amount * problem.bias)
     if not isinstance(X, SparseRows):
-        return Linear(put(linear.w, output, _increase(linear.w[output], amount * X[row], clock)), b)
+        return Linear(
+            store(linear.w, output, _increase(linear.w[output], amount * X[row], clock)), b
+        )
 
     def add_block(w: Array, columns: Array, values: Array) -> Array:
         for column, value in zip(columns, values, strict=True):
-            w = put(w, (column, output), _increase(get(w, (column, output)), amount * value, clock))
+            w = store(
+                w, (column, output), _increase(load(w, (column, output)), amount * value, clock)
+            )
         return w
 
     return Linear(_over_blocks(X, row, add_block, linear.w), b)
