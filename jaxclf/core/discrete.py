@@ -9,8 +9,9 @@ import jax
 import numpy as np
 
 from jaxclf.core.arrays import Array, is_staged, is_traced, precision
+from jaxclf.core.platform import CPU, choices_of
 
-__all__ = ["refuse_derivatives", "sequential_precision"]
+__all__ = ["on_cpu", "refuse_derivatives", "sequential_precision"]
 
 
 @contextlib.contextmanager
@@ -22,8 +23,25 @@ def sequential_precision(dtype: Any, *inputs: Any) -> Iterator[np.dtype]:
     if is_staged(inputs):
         yield np.dtype(dtype)
     else:
-        with precision(np.float64), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        # A worker of an ensemble has its caller's choices, which may be an accelerator's.
+        with precision(np.float64), jax.default_device(_cpu()), choices_of(CPU):
             yield np.dtype(np.float64)
+
+
+def on_cpu[T](problem: T) -> T:
+    """A concrete `problem` without leaves on an accelerator, which would draw the work there."""
+    if is_staged(problem):
+        return problem
+
+    def move(leaf: Any) -> Any:
+        elsewhere = isinstance(leaf, jax.Array) and leaf.devices() != {_cpu()}
+        return jax.device_put(leaf, _cpu()) if elsewhere else leaf
+
+    return jax.tree.map(move, problem)
+
+
+def _cpu() -> Any:
+    return jax.local_devices(backend="cpu")[0]
 
 
 def refuse_derivatives[T](message: str, inputs: T) -> T:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxclf.core.arrays import Array, is_staged, is_traced
+from jaxclf.core.arrays import Array, is_staged, is_traced, lenient
 from jaxclf.core.info import Status
 from jaxclf.core.loop import solve
 from jaxclf.core.programs import as_pytree
@@ -67,6 +67,7 @@ def _with_early_exit(early: Partial, fixed: Partial, problem: Any) -> Any:
 
 
 @_with_early_exit.defjvp
+@lenient()
 def _with_early_exit_jvp(primals: Any, tangents: Any) -> Any:
     return jax.jvp(lambda fixed, problem: fixed(problem), primals[1:], tangents[1:])
 

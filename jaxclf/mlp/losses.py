@@ -5,15 +5,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxclf.core.arguments import check_choice
-from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.arrays import Array, lenient, namespace, on_host
 from jaxclf.core.data import Data, labelled, require, with_targets
 from jaxclf.core.invalid import nan_unless
 from jaxclf.core.origin import shifted_bias
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import dense
+from jaxclf.core.types import Key, Labels, Matrix, Scalar, Vector
 from jaxclf.mlp.network import HEADS, Network, forward
 
 __all__ = [
@@ -34,28 +34,48 @@ class Settings:
     The first weights are divided by `unit`, if there is one, before they are used or penalised.
     """
 
-    l2: Any
-    dropout: Any
+    l2: Scalar
+    dropout: Scalar | None
     origin: Array | None
     unit: Array | None
     loss: str = static()
 
 
+@lenient()
 def loss(
     model: Network,
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: Labels,
     *,
-    sample_weight: Any = None,
+    sample_weight: Vector | None = None,
     loss: str | None = None,
-    l2: Any = 0.0,
-    dropout: Any = None,
-    key: Array | None = None,
+    l2: Scalar = 0.0,
+    dropout: Scalar | None = None,
+    key: Key | None = None,
 ) -> jax.Array:
-    """The weighted mean loss of the rows, plus ½·l2·Σ‖W‖²; a pure function for `jax.grad`.
+    """Σᵢ weightᵢ·ℓ(f(xᵢ), yᵢ) / Σᵢ weightᵢ + ½·l2·Σ‖W‖², as a pure function for `jax.grad`.
 
-    `loss` is "cross_entropy", the default for classes, or "squared": Σₖ (yₖ - fₖ(x))², where f
-    is the output after the head's sigmoid or softmax and y is 0 or 1 for each class.
+    f is the output after the head's sigmoid or softmax.
+
+    Args:
+        model: a network.
+        X: (n, d) rows, dense or sparse.
+        y: (n,) labels; (n, k) of 0 and 1 for "multilabel"; (n,) or (n, k) for "regression".
+        sample_weight: (n,) non-negative; by default ones.
+        loss: ℓ. "cross_entropy", the default for classes, is -log f(x) at the true class, summed
+            over the labels of "multilabel". "squared" is Σₖ (yₖ - fₖ(x))², with y 0 or 1 for each
+            class.
+        l2: the penalty on the weights; the biases have none.
+        dropout: the probability that a hidden unit is dropped, if there is a `key`.
+        key: draws the dropout.
+
+    Returns:
+        A scalar; NaN if traced input is invalid.
+
+    >>> import jaxclf as jc
+    >>> undecided = jc.mlp.Network([[[0.0]]], [[0.0]])
+    >>> float(jc.mlp.loss(undecided, [[1.0], [2.0]], [0, 1], loss="squared"))
+    0.25
     """
     data = checked_data(X, y, sample_weight, model.head, model.classes)
     settings = Settings(l2, dropout, None, None, resolve_loss(loss, model.head))
@@ -74,7 +94,7 @@ def checked_data(X: Any, y: Any, sample_weight: Any, head: str | None, classes: 
     """Rows with class codes, or with real targets for a regression or multilabel head."""
     if head is not None:
         check_choice("head", head, HEADS)
-    y = y if is_traced(y) else np.asarray(dense(y))
+    y = on_host(dense(y))
     if head in ("binary", "softmax") or (head is None and y.ndim != 2):
         return labelled(X, y, sample_weight, classes)
     data = with_targets(X, y, sample_weight)

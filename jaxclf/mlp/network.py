@@ -7,13 +7,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 
 from jaxclf.core.arguments import check_choice
-from jaxclf.core.arrays import Array, matmul
+from jaxclf.core.arrays import Array, lenient, matmul
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, decision_function, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import is_sparse
+from jaxclf.core.types import Key, Labels, Matrix
 from jaxclf.core.views import evaluate
 
 __all__ = ["Activation", "Network", "apply", "features", "forward", "init"]
@@ -42,6 +44,12 @@ class Network(Model):
         head: what the outputs mean: "regression", "binary", "multilabel" or "softmax".
         classes: the labels of a binary or softmax head; by default 0, 1, ...
         vector: whether a regression on one target predicts (n,) instead of (n, 1).
+
+    >>> import jaxclf as jc
+    >>> weights, biases = [[[1, 1], [1, 1]], [[1], [-1]]], [[-0.5, -1.5], [-1]]
+    >>> xor = jc.mlp.Network(weights, biases, activation="sign")
+    >>> jc.predict(xor, [[0, 0], [0, 1], [1, 0], [1, 1]]).tolist()
+    [0, 1, 1, 0]
     """
 
     weights: tuple[Array, ...]
@@ -96,19 +104,32 @@ class Network(Model):
         return super().decide(scores)
 
 
+@lenient()
 def init(
-    key: Array,
+    key: Key,
     sizes: Sequence[int],
     *,
     activation: Activation = "relu",
     head: str | None = None,
-    classes: Any = None,
-    dtype: Any = np.float32,
+    classes: Labels | None = None,
+    dtype: npt.DTypeLike = np.float32,
 ) -> Network:
-    """A network with layers of `sizes = (features, *hidden, outputs)`.
+    """A random network: a layer's weights and biases are uniform in ±√(6 / (inputs + outputs)).
 
-    Weights and biases are uniform within ±√(6 / (inputs + outputs)), after Glorot and Bengio.
-    The head is "binary" for one output and "softmax" for more, unless it is given.
+    Args:
+        key: draws them.
+        sizes: `(features, *hidden, outputs)`.
+        activation: that of the hidden layers. See `Network`.
+        head: by default "binary" for one output, and "softmax" for more.
+        classes: the labels of a binary or softmax head; by default 0, 1, ...
+        dtype: the type of the weights.
+
+    Returns:
+        A `Network`.
+
+    References:
+        Glorot and Bengio, Understanding the difficulty of training deep feedforward neural
+        networks, 2010.
 
     >>> import jax, jaxclf as jc
     >>> [w.shape for w in jc.mlp.init(jax.random.key(0), (4, 8, 3)).weights]
@@ -121,18 +142,48 @@ def init(
     return Network(weights, biases, activation, head, classes)
 
 
-def apply(model: Network, X: Any) -> Array:
-    """The output layer's scores, before the head's sigmoid or softmax: `jc.decision_function`."""
+def apply(model: Network, X: Matrix) -> Array:
+    """The scores φ(x; w) @ W + b of the output layer, before the head's sigmoid or softmax.
+
+    This is `jc.decision_function`.
+
+    Args:
+        model: a network.
+        X: (n, d) rows, dense or sparse.
+
+    Returns:
+        (n,) scores for two classes or one target, and otherwise (n, outputs).
+
+    >>> import jaxclf as jc
+    >>> model = jc.mlp.Network([[[1, -1]], [[1], [1]]], [[0, 0], [0]], head="regression")
+    >>> jc.mlp.apply(model, [[-2.0], [3.0]]).tolist()
+    [2.0, 3.0]
+    """
     return decision_function(model, X)
 
 
-def features(model: Network, X: Any, layer: int = -1) -> Array:
-    """(n, width) outputs of a hidden layer; those of the last are the learned map φ(x; w)."""
+def features(model: Network, X: Matrix, layer: int = -1) -> Array:
+    """The outputs hₗ = activation(hₗ₋₁ @ Wₗ + bₗ) of a hidden layer, where the first gets `X`.
+
+    Args:
+        model: a network.
+        X: (n, d) rows, dense or sparse.
+        layer: which hidden layer. The last gives the learned feature map φ(x; w).
+
+    Returns:
+        (n, width) outputs.
+
+    >>> import jaxclf as jc
+    >>> model = jc.mlp.Network([[[1, -1]], [[1], [1]]], [[0, 0], [0]], head="regression")
+    >>> jc.mlp.features(model, [[-2.0], [3.0]]).tolist()
+    [[0.0, 2.0], [3.0, 0.0]]
+    """
     if not -(count := len(model.weights) - 1) <= layer < count:
         raise ValueError(f"The network has {count} hidden layers, so there is no layer {layer}.")
     return evaluate(_hidden_layer, model, X, layer)
 
 
+@lenient()
 def forward(model: Network, X: Any, dropout: Any = None, key: Array | None = None) -> list[Array]:
     """The outputs of every layer. Given a key, hidden units are dropped with that probability."""
     activation = _ACTIVATIONS.get(model.activation, model.activation)

@@ -1,4 +1,11 @@
-"""Mistake-driven learning: the perceptron's rule, one row at a time, in one compiled loop."""
+"""The perceptron's rule, one row at a time, in one compiled loop.
+
+On a mistake w ← w + rate·(y - ŷ)·x. The inner loop only scores rows, until it meets a mistake; the
+outer loop corrects it. Two things that would touch all of w at every row are kept lazily:
+
+- The average of w over T rows is w - lag / T, where `lag` sums each update times its time.
+- A penalty is a running scale and a running soft threshold: the true w is scale·shrink(w, cut).
+"""
 
 import dataclasses
 import functools
@@ -7,6 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.info import Status, first_status
@@ -16,7 +24,7 @@ from jaxclf.solvers.batches import shuffled
 from jaxclf.solvers.primitives import totals
 from jaxclf.solvers.sequential import add, load, repeat, sequential, store, when
 
-__all__ = ["BLOCK", "Linear", "Problem", "State", "init", "step"]
+__all__ = ["BLOCK", "Linear", "Presentation", "State", "init", "step"]
 
 #: Entries of a sparse row that are read at once.
 BLOCK = 16
@@ -33,7 +41,7 @@ class Linear(NamedTuple):
 
 
 @pytree
-class Problem:
+class Presentation:
     """Rows, padded to a multiple of 8 with weight zero, and settings.
 
     Attributes:
@@ -48,23 +56,23 @@ class Problem:
     X: Any
     target: Array
     weight: Array
-    n_rows: Any
+    n_rows: Array
     start: Linear
-    rate: Any
-    bias: Any
-    penalty: Any
-    time: Any
+    rate: Partial
+    bias: Array
+    penalty: tuple[Array, Array] | None
+    time: Array
     key: Array | None
-    epochs: Any
-    patience: Any
-    tol: Any
+    epochs: Array
+    patience: Array
+    tol: Array
     keep: str = static()
     recorded: int = static()
     history_size: int = static()
 
 
 class _Learner(NamedTuple):
-    """What a mistake changes. For the average, `lag` sums each update times its age."""
+    """What a mistake changes. `path` has the weights after each recorded update."""
 
     now: Linear
     lag: Linear | None
@@ -74,7 +82,7 @@ class _Learner(NamedTuple):
 
 
 class _Clock(NamedTuple):
-    """What every row changes. A penalty is applied lazily: w stands for scale·shrink(w, cut)."""
+    """What every row changes. Without a penalty there is no `scale` or `cut`."""
 
     time: Array
     scale: Array | None
@@ -101,7 +109,14 @@ class _Scan(NamedTuple):
 
 
 class State(NamedTuple):
-    """`result` is the model to return, and `residual` the weight of the last epoch's mistakes."""
+    """After `steps` epochs, and the rows up to `place` of the next.
+
+    Attributes:
+        result: the model to return.
+        lowest, waited: the least mistakes in an epoch, and the epochs since they fell by `tol`.
+        fewest: the errors of `result` on all rows, if the best weights are kept.
+        history, residual: the weight of the mistakes in each epoch, and in the last.
+    """
 
     learner: _Learner
     place: _Place
@@ -115,7 +130,7 @@ class State(NamedTuple):
     residual: Array
 
 
-def init(problem: Problem) -> State:
+def init(problem: Presentation) -> State:
     start, count = problem.start, jnp.int32(0)
     zero = jnp.zeros((), start.w.dtype)
     lag = path = None
@@ -123,26 +138,31 @@ def init(problem: Problem) -> State:
         lag = jax.tree.map(jnp.zeros_like, start)
     if problem.recorded:
         path = jax.tree.map(lambda a: jnp.repeat(a[None], problem.recorded + 1, 0), start)
-    learner, place = _Learner(start, lag, path, count, zero), _Place(jnp.uint32(0), zero, zero)
+    infinite = zero + jnp.inf
     return State(
-        learner, place, start, zero + jnp.inf, count,
-        zero + jnp.inf, jnp.full(problem.history_size, zero + jnp.nan), jnp.int32(Status.RUNNING),
-        count, zero,
-    )  # fmt: skip
+        learner=_Learner(start, lag, path, updates=count, mistakes=zero),
+        place=_Place(position=jnp.uint32(0), used=zero, time=zero),
+        result=start,
+        lowest=infinite,
+        waited=count,
+        fewest=infinite,
+        history=jnp.full(problem.history_size, jnp.nan, zero.dtype),
+        status=jnp.int32(Status.RUNNING),
+        steps=count,
+        residual=zero,
+    )
 
 
-def step(problem: Problem, state: State) -> State:
+def step(problem: Presentation, state: State) -> State:
     """An epoch, or a part of a long one."""
     size, order, end = len(problem.weight), None, jnp.uint32(problem.n_rows)
     if problem.key is not None:
-        order = jax.vmap(lambda batch: shuffled(problem.key, state.steps, batch, size // 8, 8))(
-            jnp.arange(size // 8)
-        )
+        batch = functools.partial(shuffled, problem.key, state.steps, batches=size // 8, size=8)
+        order = jax.vmap(batch)(jnp.arange(size // 8))
         order, end = order.ravel().astype(np.uint32), jnp.uint32(size)
     width = problem.X.longest if isinstance(problem.X, SparseRows) else problem.X.shape[1]
-    stop = jnp.minimum(
-        state.place.position + _WORK_PER_STEP // (width * len(problem.start.b)) + 1, end
-    )
+    affordable_rows = _WORK_PER_STEP // (width * len(problem.start.b)) + 1
+    stop = jnp.minimum(state.place.position + affordable_rows, end)
     problem = dataclasses.replace(problem, key=None)
     learner, place = _present(problem, order, state.learner, state.place, stop)
     state = state._replace(learner=learner, place=place)
@@ -151,7 +171,7 @@ def step(problem: Problem, state: State) -> State:
 
 @sequential
 def _present(
-    problem: Problem, order: Any, learner: _Learner, place: _Place, stop: Array
+    problem: Presentation, order: Any, learner: _Learner, place: _Place, stop: Array
 ) -> tuple[_Learner, _Place]:
     """Present the rows up to `stop`, or until the lazy penalty must be applied.
 
@@ -169,22 +189,28 @@ def _present(
 
         def next_row(scan: _Scan) -> _Scan:
             row, clock = row_at(scan.position), _tick(problem, scan.clock, scan.left)
-            left, guess = (
-                problem.weight[row] - scan.used,
-                _guess(problem.X, row, learner.now, clock),
-            )
+            left = problem.weight[row] - scan.used
+            guess = _guess(problem.X, row, learner.now, clock)
             wrong = (guess != problem.target[row]) & (left > 0)
             return _Scan(scan.position + 1, clock, jnp.zeros_like(used), left, guess, wrong)
 
-        position, clock, _, left, guess, wrong = jax.lax.while_loop(
-            lambda scan: ~scan.wrong & unfinished(scan.position, scan.clock),
-            next_row,
-            _Scan(position, clock, used, jnp.zeros_like(used), jnp.uint32(0), jnp.bool(False)),
+        first = _Scan(
+            position,
+            clock,
+            used,
+            left=jnp.zeros_like(used),
+            guess=jnp.uint32(0),
+            wrong=jnp.bool(False),
         )
-        row, portion, again = row_at(position - 1), jnp.minimum(left, 1), wrong & (left > 1)
+        position, clock, _, left, guess, wrong = jax.lax.while_loop(
+            lambda scan: ~scan.wrong & unfinished(scan.position, scan.clock), next_row, first
+        )
+        row, portion = row_at(position - 1), jnp.minimum(left, 1)
+        again = wrong & (left > 1)  # The same row has weight left, so it comes next too.
         learner = _update(problem, row, learner, clock, guess, portion * wrong)
         clock = _tick(problem, clock, jnp.where(wrong, portion, left))
-        return position - again, clock, again * (problem.weight[row] - left + 1), learner
+        used = again * (problem.weight[row] - left + 1)
+        return position - again, clock, used, learner
 
     position, used, time = place
     lazy = (None, None) if problem.penalty is None else (jnp.ones_like(time), jnp.zeros_like(time))
@@ -193,11 +219,16 @@ def _present(
         correct_next_mistake,
         (position, _Clock(time, *lazy), used, learner),
     )
-    return learner._replace(now=_actual(learner.now, clock)), _Place(position, used, clock.time)
+    return learner._replace(now=_settled(learner.now, clock)), _Place(position, used, clock.time)
 
 
 def _update(
-    problem: Problem, row: Array, learner: _Learner, clock: _Clock, guess: Array, portion: Array
+    problem: Presentation,
+    row: Array,
+    learner: _Learner,
+    clock: _Clock,
+    guess: Array,
+    portion: Array,
 ) -> _Learner:
     now, lag, path, updates, mistakes = learner
     target, size = problem.target[row].astype(np.uint32), portion * _rate(problem, clock)
@@ -213,18 +244,18 @@ def _update(
         path = when(
             (portion > 0) & (updates < problem.recorded),
             lambda path: jax.tree.map(
-                lambda a, b: store(a, updates + 1, b), path, _actual(now, clock)
+                lambda a, b: store(a, updates + 1, b), path, _settled(now, clock)
             ),
             path,
         )
     return _Learner(now, lag, path, updates + (portion > 0), mistakes + portion)
 
 
-def _rate(problem: Problem, clock: _Clock) -> Array:
+def _rate(problem: Presentation, clock: _Clock) -> Array:
     return jnp.asarray(problem.rate(problem.time + clock.time), clock.time.dtype)
 
 
-def _tick(problem: Problem, clock: _Clock, weight: Array) -> _Clock:
+def _tick(problem: Presentation, clock: _Clock, weight: Array) -> _Clock:
     """Let `weight` rows pass, each with a proximal step w ← shrink(w, rate·l1) / (1 + rate·l2)."""
     if problem.penalty is None:
         return clock._replace(time=clock.time + weight)
@@ -232,21 +263,23 @@ def _tick(problem: Problem, clock: _Clock, weight: Array) -> _Clock:
     return _Clock(clock.time + weight, clock.scale / (1 + l2), clock.cut + l1 / clock.scale)
 
 
-def _read(stored: Array, clock: _Clock) -> Array:
+def _true_weights(stored: Array, clock: _Clock) -> Array:
     if clock.cut is None:
         return stored
     return clock.scale * (stored - jnp.clip(stored, -clock.cut, clock.cut))
 
 
 def _increase(stored: Array, change: Array, clock: _Clock) -> Array:
+    """What to store so that the true weights grow by `change`."""
     if clock.cut is None:
         return stored + change
-    unscaled = (_read(stored, clock) + change) / clock.scale
+    unscaled = (_true_weights(stored, clock) + change) / clock.scale
     return unscaled + jnp.sign(unscaled) * clock.cut
 
 
-def _actual(linear: Linear, clock: _Clock) -> Linear:
-    return Linear(_read(linear.w, clock), linear.b)
+def _settled(linear: Linear, clock: _Clock) -> Linear:
+    """With the lazy penalty applied."""
+    return Linear(_true_weights(linear.w, clock), linear.b)
 
 
 def _guess(X: Any, row: Array, linear: Linear, clock: _Clock) -> Array:
@@ -256,7 +289,8 @@ def _guess(X: Any, row: Array, linear: Linear, clock: _Clock) -> Array:
 
 def _dense_scores(X: Array, row: Array, linear: Linear, clock: _Clock) -> Array:
     # One running sum would wait for each addition to finish.
-    terms, part = _read(linear.w, clock) * X[row], X.shape[1] // _PARTIAL_SUMS
+    terms = _true_weights(linear.w, clock) * X[row]
+    part = X.shape[1] // _PARTIAL_SUMS
     *parts, rest = jnp.split(terms, part * np.arange(1, _PARTIAL_SUMS + 1), axis=1)
     halves = tuple(functools.reduce(jnp.add, parts[first::2]) for first in (0, 1))
     return sum((*totals(*halves), *rest.T), linear.b)
@@ -265,7 +299,7 @@ def _dense_scores(X: Array, row: Array, linear: Linear, clock: _Clock) -> Array:
 def _sparse_scores(X: SparseRows, row: Array, linear: Linear, clock: _Clock) -> Array:
     def add_block(scores: Array, columns: Array, values: Array) -> Array:
         terms = [
-            value * _read(load(linear.w, column), clock)
+            value * _true_weights(load(linear.w, column), clock)
             for column, value in zip(columns, values, strict=True)
         ]
         return scores + sum(sum(terms[first::4]) for first in range(4))
@@ -291,26 +325,24 @@ def _over_blocks(X: SparseRows, row: Array, function: Any, result: Array) -> Arr
 
 
 def _add_row(
-    problem: Problem, row: Array, linear: Linear, output: Array, amount: Array, clock: _Clock
+    problem: Presentation, row: Array, linear: Linear, output: Array, amount: Array, clock: _Clock
 ) -> Linear:
     X, b = problem.X, add(linear.b, output, amount * problem.bias)
     if not isinstance(X, SparseRows):
-        return Linear(
-            store(linear.w, output, _increase(linear.w[output], amount * X[row], clock)), b
-        )
+        moved = _increase(linear.w[output], amount * X[row], clock)
+        return Linear(store(linear.w, output, moved), b)
 
     def add_block(w: Array, columns: Array, values: Array) -> Array:
         for column, value in zip(columns, values, strict=True):
-            w = store(
-                w, (column, output), _increase(load(w, (column, output)), amount * value, clock)
-            )
+            moved = _increase(load(w, (column, output)), amount * value, clock)
+            w = store(w, (column, output), moved)
         return w
 
     return Linear(_over_blocks(X, row, add_block, linear.w), b)
 
 
 @sequential
-def _errors(problem: Problem, linear: Linear) -> Array:
+def _errors(problem: Presentation, linear: Linear) -> Array:
     """The weight of the rows that `linear` gets wrong."""
     zero = jnp.zeros((), linear.w.dtype)
 
@@ -321,7 +353,7 @@ def _errors(problem: Problem, linear: Linear) -> Array:
     return repeat(problem.n_rows, count, zero)
 
 
-def _end_epoch(problem: Problem, state: State) -> State:
+def _end_epoch(problem: Presentation, state: State) -> State:
     now, lag, _, _, mistakes = state.learner
     result, fewest, steps = now, state.fewest, state.steps + 1
     if problem.keep == "best":
@@ -339,9 +371,15 @@ def _end_epoch(problem: Problem, state: State) -> State:
         (waited >= problem.patience, Status.STALLED),
         (steps >= problem.epochs, Status.MAX_STEPS),
     )
-    learner = state.learner._replace(mistakes=jnp.zeros_like(mistakes))
     return State(
-        learner, state.place._replace(position=jnp.uint32(0)), result,
-        jnp.minimum(state.lowest, mistakes), waited, fewest,
-        state.history.at[state.steps].set(mistakes), status, steps, mistakes,
-    )  # fmt: skip
+        learner=state.learner._replace(mistakes=jnp.zeros_like(mistakes)),
+        place=state.place._replace(position=jnp.uint32(0)),
+        result=result,
+        lowest=jnp.minimum(state.lowest, mistakes),
+        waited=waited,
+        fewest=fewest,
+        history=state.history.at[state.steps].set(mistakes),
+        status=status,
+        steps=steps,
+        residual=mistakes,
+    )

@@ -142,7 +142,7 @@ def fit(
         X = pad_rows(data.X, rows, dtype, origin if is_traced(origin) or origin.any() else None)
     with sequential_precision(dtype, inputs, key, tol, time) as exact:
         start = (w if sparse else w.T).astype(exact), shifted_bias(w, b, origin).astype(exact)
-        problem = mistakes.Problem(
+        problem = mistakes.Presentation(
             X, pad_rows(data.y, rows), pad_rows(weight, rows, exact), n, mistakes.Linear(*start),
             rate, float(bias), penalty, time * 1.0, key, epochs, float(patience or np.inf),
             tol * weight.sum(), keep, recorded, bucket(epochs, 1024),

@@ -90,7 +90,7 @@ def fit(
         limits = tuple(namespace(limit).asarray(limit, exact) for limit in limits)
         rules = Rules(*limits, criterion, len(data.classes or ()), sample_weight is not None)
         target, weight = pad_rows(data.y, rows, np.uint32), pad_rows(weight, rows, exact)
-        problem = growth.Problem(features, target, weight, rules, widest)
+        problem = growth.Growth(features, target, weight, rules, widest)
         state = growth.grow(problem, progress)
     model = _assemble(data, state, order, criterion)
     objective = (model.costs() * (model.child == 0)).sum()

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, namespace
+from jaxclf.core.arrays import Array, lenient, namespace
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
+from jaxclf.core.types import Matrix
 from jaxclf.core.views import evaluate
 from jaxclf.tree.splits.criteria import cost
 
@@ -28,6 +29,14 @@ class Tree(Model):
         feature, threshold: (nodes,) 0 in a leaf.
         weight: (nodes, k) each class's share of the whole training weight.
         rows: (nodes,) training rows of positive weight.
+        criterion: the impurity, "gini" or "entropy".
+        width: the number of features.
+        classes: the sorted labels.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.tree.fit([[1.0], [2.0], [4.0]], [0, 0, 1])
+    >>> int(model.n_nodes), model.depth, float(model.threshold[0])
+    (3, 1, 3.0)
     """
 
     child: Array
@@ -56,6 +65,7 @@ class Tree(Model):
         """The most splits on a path; for a concrete tree."""
         return len(split_nodes(np.asarray(self.child)))
 
+    @lenient()
     def costs(self) -> Array:
         """(nodes,) each node's impurity times its share of the weight."""
         return cost(namespace(self).asarray(self.weight), self.criterion)
@@ -69,7 +79,7 @@ class Tree(Model):
             child = tree.child[node]
             return jnp.where(child > 0, child + (value > tree.threshold[node]), node)
 
-        root = jnp.zeros(len(X), tree.child.dtype)
+        root = jnp.zeros(X.shape[0], tree.child.dtype)
         return jax.lax.while_loop(lambda node: tree.child[node].any(), down, root)
 
     def scores(self, X: Array) -> Array:
@@ -90,13 +100,42 @@ def split_nodes(child: np.ndarray) -> list[np.ndarray]:
     return levels
 
 
-def leaves(model: Tree, X: Any) -> Array:
-    """(n,) the number of the node in which each row ends."""
+def leaves(model: Tree, X: Matrix) -> Array:
+    """The leaf in which each row ends: from the root, node ← child + [x[feature] > threshold].
+
+    Args:
+        model: a fitted tree.
+        X: (n, d) rows, dense or sparse.
+
+    Returns:
+        (n,) positions in the tree's arrays of nodes.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.tree.fit([[1.0], [2.0], [4.0]], [0, 0, 1])
+    >>> jc.tree.leaves(model, [[0.0], [5.0]]).tolist()
+    [1, 2]
+    """
     return evaluate(Tree.descend, model, X)
 
 
+@lenient()
 def feature_importances(model: Tree) -> Array:
-    """(d,) each feature's share of the decrease in impurity; all zero if there is none."""
+    """Each feature's share of the decrease in impurity.
+
+    importanceⱼ ∝ Σ (cost(node) - cost(left) - cost(right)) over the nodes that split on feature j,
+    where a node's cost is its impurity times its share of the weight.
+
+    Args:
+        model: a fitted tree.
+
+    Returns:
+        (d,) shares that sum to 1; all zero if no split lowered the impurity.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.tree.fit([[1.0, 7.0], [2.0, 7.0], [4.0, 7.0]], [0, 0, 1])
+    >>> jc.tree.feature_importances(model).tolist()
+    [1.0, 0.0]
+    """
     xp, costs = namespace(model), model.costs()
     child, feature = xp.asarray(model.child), xp.asarray(model.feature)
     decrease = xp.maximum(costs - costs[child] - costs[child + 1], 0) * (child > 0)

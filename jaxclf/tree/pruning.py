@@ -15,10 +15,24 @@ __all__ = ["prune"]
 
 
 def prune(model: Tree, *, alpha: float = 0.0, max_leaves: int | None = None) -> Tree:
-    """A subtree with the same root, of a concrete tree.
+    """Cut a tree back to the smallest subtree T that minimises impurity(T) + alpha·leaves(T).
 
-    `max_leaves` keeps the splits that growth in order of impurity decrease would make first.
-    `alpha` then picks the smallest subtree that minimises impurity + alpha · leaves.
+    Args:
+        model: a concrete tree.
+        alpha: the cost of a leaf; 0 cuts nothing.
+        max_leaves: before that, keep only the splits that growth in order of impurity decrease
+            would make first.
+
+    Returns:
+        A tree with the same root, its nodes numbered anew.
+
+    References:
+        Breiman, Friedman, Olshen and Stone, Classification and Regression Trees, 1984.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.tree.fit([[1.0], [2.0], [4.0]], [0, 1, 0])
+    >>> int(model.n_leaves), int(jc.tree.prune(model, max_leaves=2).n_leaves)
+    (3, 2)
     """
     require(not is_traced(model), "prune needs a concrete tree: call it outside jit and vmap.")
     positive("alpha", alpha, zero=True)

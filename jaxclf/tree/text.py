@@ -15,6 +15,20 @@ def to_text(model: Tree, names: Sequence[str] | None = None, max_depth: int | No
     """A line for each branch, with the prediction where it ends or is cut off at `max_depth`.
 
     Thresholds have as many digits as they need to send every row the same way as the tree.
+
+    Args:
+        model: a concrete tree.
+        names: one for each feature; by default x[0], x[1], ...
+        max_depth: the most splits to show on a path; None for all.
+
+    Returns:
+        The lines, indented by depth.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.tree.fit([[1.0], [2.0], [4.0]], ["low", "low", "high"])
+    >>> print(jc.tree.to_text(model, names=["level"]))
+    level <= 3: 'low' (100% of 2 rows)
+    level > 3: 'high' (100% of 1 row)
     """
     tree = jax.tree.map(np.asarray, model)
     names = [f"x[{j}]" for j in range(tree.width)] if names is None else list(map(str, names))

@@ -28,6 +28,7 @@ type Optimizer = optax.GradientTransformation | Partial
 def as_builder(optimizer: Optimizer, params: Any) -> Partial:
     """A pytree that gives `optimizer` when it is called, for parameters like `params`."""
     if isinstance(optimizer, Partial):
+        _check_traceable(optimizer)
         return optimizer
     _check_transformation(optimizer)
     leaves, structure = jax.tree.flatten(params)
@@ -112,6 +113,15 @@ def _check_transformation(optimizer: Any) -> None:
         raise ValueError(
             f"optimizer must be an optax transformation, like optax.adam(1e-3), not {optimizer!r}."
         )
+
+
+def _check_traceable(builder: Partial) -> None:
+    for leaf in jax.tree.leaves(builder):
+        if isinstance(leaf, bool | str) or callable(leaf):
+            raise ValueError(
+                f"The arguments of a Partial optimizer are traced, and {leaf!r} cannot be. "
+                "Fix it in a function that takes only numbers, and pass a Partial of that."
+            )
 
 
 def _holds(state: Any, *kinds: type) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxclf.core.arguments import check_count
-from jaxclf.core.arrays import Array, bucket, pad_rows
+from jaxclf.core.arrays import Array, bucket, lenient, pad_rows
 from jaxclf.core.info import Info
 from jaxclf.core.types import Key, Scalar
 from jaxclf.core.unrolled import filled, only_if, solve_differentiably
@@ -29,6 +29,7 @@ class Descent(NamedTuple):
     optimizer_state: Any
 
 
+@lenient()
 def minimize(
     loss: Loss,
     params: Any,
@@ -52,15 +53,19 @@ def minimize(
     optimizer_state: Any = None,
     progress: bool = False,
 ) -> Descent:
-    """Minimise `loss` from `params`. The caller passes the result's `info` to `conclude`.
+    """Minimise `loss` from `params` by optax updates. Trouble is only reported in the status.
 
     Derivatives of the result go through the iterations, so an exact model should stop them.
 
     Args:
+        loss: `loss(params, rows, weight, fixed, key)`, the weighted sum over rows plus any penalty.
+        params: a pytree of real arrays.
         rows: arrays with a row for each weight; they may be padded beyond that if `batch_size`
             is given, and may then be `SparseRows` too. A full batch gets them as they are.
         weight: (n,), in the type to compute in.
+        fixed: any pytree that the loss needs besides.
         optimizer: an optax transformation, or a `jax.tree_util.Partial` that builds one.
+        epochs: the most passes over the rows.
         batch_size: None for one update per epoch, on all rows. An epoch visits each row once.
         key: shuffles the minibatches (if `shuffle`), and is passed on to the loss.
         l1: a strength for each leaf of `params`; adds Σ l1·‖leaf‖₁ to the loss, with exact zeros.
@@ -70,9 +75,18 @@ def minimize(
         keep_best: return the parameters of the best epoch, not the last. Validation implies it.
         ordinary: a loss that is no sign of divergence, however good the start was.
         optimizer_state: from an earlier result, to continue it.
+        progress: report on standard error.
 
     Returns:
         The parameters, an `Info` whose steps are epochs, and the optimizer's state.
+
+    >>> import numpy as np, optax
+    >>> def squared(centre, rows, weight, fixed, key):
+    ...     return (weight * (rows[0] - centre) ** 2).sum()
+    >>> rows, weight = (np.float32([1, 3]),), np.float32([0.5, 0.5])
+    >>> result = minimize(squared, np.float32(0), rows, weight, optimizer=optax.sgd(0.5), epochs=1)
+    >>> float(result.params)
+    2.0
     """
     check_count("epochs", epochs)
     if batch_size is not None:

@@ -16,11 +16,12 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, namespace
 from jaxclf.solvers.sequential import add, repeat, sequential, store, when
-from jaxclf.tree.splits.criteria import Best, Level, Rules, cost, tie
+from jaxclf.tree.splits.criteria import DECREASE, FEATURE, PLACE, Best, Level, Rules, cost, tie
 
 __all__ = ["Columns"]
 
 _LOG_ERROR = 0.001
+_MANTISSA, _MANTISSA_UNIT, _EXPONENT_BIAS = 0x7FFFFF, 2.0**-23, 127  # Of float32.
 
 
 class Columns(NamedTuple):
@@ -39,8 +40,8 @@ class Columns(NamedTuple):
 
     def reordered(self, order: Array) -> Columns:
         """The same with feature `order[j]` as feature j."""
-        start, stop = map(namespace(self, order).asarray, self[1:])
-        return Columns(self.entries, start[order], stop[order])
+        xp = namespace(self, order)
+        return Columns(self.entries, xp.asarray(self.start)[order], xp.asarray(self.stop)[order])
 
     def parts(self, count: int) -> list[Columns]:
         """The features in `count` ranges of about equal work, in order."""
@@ -72,6 +73,15 @@ class _Seen(NamedTuple):
     skip: Array
 
 
+def _row(entry: Array) -> Array:
+    return entry >> 1
+
+
+def _starts_run(entry: Array) -> Array:
+    """1 if the entry's value differs from the one before, and otherwise 0."""
+    return entry & 1
+
+
 def _count_rows(rules: Rules, level: Level) -> _Nodes:
     table = jnp.zeros((level.slots, rules.n_classes), level.weight.dtype)
     weight = table.at[level.slot_of, level.target].add(level.weight)
@@ -83,29 +93,20 @@ def _search(columns: Columns, rules: Rules, level: Level, nodes: _Nodes) -> Arra
     dtype, counts = level.weight.dtype, jnp.zeros_like(nodes.rows)
 
     def open_slot(slot: Array, skip: Array) -> Array:
-        return store(
-            skip,
-            slot,
-            jnp.where(rules.splittable(nodes.weight[slot], nodes.rows[slot]), 0, jnp.inf),
-        )
+        splittable = rules.splittable(nodes.weight[slot], nodes.rows[slot])
+        return store(skip, slot, jnp.where(splittable, 0, jnp.inf))
 
     def scan(feature: Array, carry: Any) -> Any:
         def clear_and_scan(carry: Any) -> Any:
-            return _scan(
-                columns,
-                rules,
-                level,
-                nodes,
-                feature,
-                carry[0],
-                repeat(level.size, _clear, carry[1]),
-            )
+            best, seen = carry
+            seen = repeat(level.size, _clear, seen)
+            return _scan(columns, rules, level, nodes, feature, best, seen)
 
         return when(columns.start[feature] < columns.stop[feature], clear_and_scan, carry)
 
     def as_decrease(slot: Array, best: Array) -> Array:
         before = cost(nodes.weight[slot], rules.criterion) + tie(nodes.total[slot])
-        return add(best, (slot, 0), before)
+        return add(best, (slot, DECREASE), before)
 
     skip = repeat(level.size, open_slot, jnp.full(level.slots, jnp.inf, dtype))
     # Until `as_decrease`, the first column holds minus the cost.
@@ -135,17 +136,21 @@ def _scan(
     best: Array,
     seen: _Seen,
 ) -> tuple[Array, _Seen]:
-    """One pass down a feature, scoring the threshold before each entry that is not ruled out."""
+    """One pass down a feature, scoring the threshold before each entry that is not ruled out.
+
+    The loops carry a position, and `run`, where the run of equal values that holds it began. No
+    threshold lies between two entries of one run.
+    """
     entries, start, stop = columns.entries, columns.start[feature], columns.stop[feature]
 
     def skippable(carry: Any) -> Array:
         position, run, seen = carry
-        slot = level.slot_of[entries[position] >> 1]
+        slot = level.slot_of[_row(entries[position])]
         return (position < stop) & ((seen.skip[slot] > 0) | (seen.last[slot] >= run))
 
     def take(carry: Any) -> Any:
         position, run, seen = carry
-        row = entries[position] >> 1
+        row = _row(entries[position])
         slot, weight = level.slot_of[row], level.weight[row]
         seen = _Seen(
             add(seen.weight, (slot, level.target[row]), weight),
@@ -153,15 +158,17 @@ def _scan(
             store(seen.last, slot, position),
             add(seen.skip, slot, -weight),
         )
-        return position + 1, jnp.maximum(run, (position + 1) * (entries[position + 1] & 1)), seen
+        following = position + 1
+        return following, jnp.maximum(run, following * _starts_run(entries[following])), seen
 
     def score(slot: Array, below: Array, best: Array, seen: _Seen) -> tuple[Array, Array]:
-        split = Best(0, feature, seen.last[slot] - start, entries[seen.last[slot]] >> 1, below)
+        last = seen.last[slot]
+        split = Best(0, feature, place=last - start, above=_row(entries[last]), below=below)
         return _score(rules, nodes, seen, slot, split, best)
 
     def score_and_skip(carry: Any) -> Any:
         best, (position, run, seen) = carry
-        slot = level.slot_of[row := entries[position] >> 1]
+        slot = level.slot_of[row := _row(entries[position])]
         best, skip = score(slot, row, best, seen)
         seen = seen._replace(skip=store(seen.skip, slot, skip))
         return best, jax.lax.while_loop(skippable, take, (position, run, seen))
@@ -191,8 +198,8 @@ def _score(
         new = jnp.stack([jnp.asarray(part, best.dtype) for part in split._replace(decrease=value)])
         return store(best, slot, jnp.where(better, new, best[slot]))
 
-    best = when(least < -best[slot, 0], keep_if_best, best)
-    skip = _harmless_weight(rules, least + best[slot, 0], total)
+    best = when(least < -best[slot, DECREASE], keep_if_best, best)
+    skip = _harmless_weight(rules, least + best[slot, DECREASE], total)
     return best, jnp.where(skip > 0, skip, jnp.finfo(skip.dtype).tiny)
 
 
@@ -207,8 +214,9 @@ def _least_cost(weight: Array, criterion: str) -> Array:
 def _rough_log2(value: Array) -> Array:
     """Within `_LOG_ERROR` of log₂: the exponent's bits, and a cubic in the mantissa."""
     bits = jax.lax.bitcast_convert_type(value.astype(np.float32), np.int32)
-    x = (bits & 0x7FFFFF).astype(np.float32) * 2.0**-23
-    return bits.astype(np.float32) * 2.0**-23 + (x * (0.42286 + x * (0.15922 * x - 0.58208)) - 127)
+    x = (bits & _MANTISSA).astype(np.float32) * _MANTISSA_UNIT
+    correction = x * (0.42286 + x * (0.15922 * x - 0.58208))  # About log₂(1 + x) - x.
+    return bits.astype(np.float32) * _MANTISSA_UNIT + (correction - _EXPONENT_BIAS)
 
 
 def _harmless_weight(rules: Rules, gap: Array, total: Array) -> Array:
@@ -225,16 +233,17 @@ def _harmless_weight(rules: Rules, gap: Array, total: Array) -> Array:
 
 @sequential
 def _above(columns: Columns, level: Level, best: Array) -> Array:
+    """Walk down each feature only as far as the `reach` of its lowest chosen threshold."""
+
     def extend(slot: Array, reach: Array) -> Array:
-        feature, place = best[slot, 1].astype(np.uint32), best[slot, 2].astype(np.uint32)
-        return store(
-            reach, feature, jnp.maximum(reach[feature], (place + 1) * (best[slot, 0] > -jnp.inf))
-        )
+        feature, place = (best[slot, column].astype(np.uint32) for column in (FEATURE, PLACE))
+        needed = (place + 1) * (best[slot, DECREASE] > -jnp.inf)
+        return store(reach, feature, jnp.maximum(reach[feature], needed))
 
     def mark_feature(feature: Array, above: Array) -> Array:
         def mark(place: Array, above: Array) -> Array:
-            slot = level.slot_of[row := columns.entries[columns.start[feature] + place] >> 1]
-            return add(above, row, (best[slot, 1] == feature) & (place <= best[slot, 2]))
+            slot = level.slot_of[row := _row(columns.entries[columns.start[feature] + place])]
+            return add(above, row, (best[slot, FEATURE] == feature) & (place <= best[slot, PLACE]))
 
         return repeat(reach[feature], mark, above)
 

@@ -2,23 +2,35 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, namespace
 from jaxclf.core.pytree import pytree, static
 
-__all__ = ["Best", "Level", "Rules", "combine", "cost", "term", "tie"]
+__all__ = [
+    "DECREASE",
+    "FEATURE",
+    "PLACE",
+    "Best",
+    "Level",
+    "Rules",
+    "combine",
+    "cost",
+    "term",
+    "tie",
+]
 
 
 @pytree
 class Rules:
     """The greatest depth, and the least rows, weight and decrease in cost that a split needs."""
 
-    depth: Any
-    split_rows: Any
-    leaf_rows: Any
-    leaf_weight: Any
-    decrease: Any
+    depth: Array
+    split_rows: Array
+    leaf_rows: Array
+    leaf_weight: Array
+    decrease: Array
     criterion: str = static()
     n_classes: int = static()
     weighted: bool = static()
@@ -29,9 +41,8 @@ class Rules:
 
     def allow(self, rows: Array, weight: Array, all_rows: Array, total: Array) -> Array:
         """Whether both sides are large enough, given the rows and the weight of one."""
-        xp = namespace(rows)
-        heavy = xp.minimum(weight, total - weight) >= self.leaf_weight - tie(total)
-        return heavy & (xp.minimum(rows, all_rows - rows) >= self.leaf_rows)
+        heavy = jnp.minimum(weight, total - weight) >= self.leaf_weight - tie(total)
+        return heavy & (jnp.minimum(rows, all_rows - rows) >= self.leaf_rows)
 
 
 @pytree
@@ -61,6 +72,10 @@ class Best(NamedTuple):
     below: Any = 0
 
 
+#: The columns of a stacked `Best`.
+DECREASE, FEATURE, PLACE = range(3)
+
+
 def cost(weight: Array, criterion: str) -> Array:
     """Total weight times the Gini impurity, or the entropy in bits, of (..., k) class weights."""
     return combine(weight.sum(-1), term(weight, criterion).sum(-1), criterion)
@@ -68,9 +83,9 @@ def cost(weight: Array, criterion: str) -> Array:
 
 def term(weight: Array, criterion: str) -> Array:
     """What one class's weight adds to the sum that `combine` takes."""
-    return weight * (
-        weight if criterion == "gini" else namespace(weight).log2(weight + (weight == 0))
-    )
+    if criterion == "gini":
+        return weight * weight
+    return weight * namespace(weight).log2(weight + (weight == 0))
 
 
 def combine(total: Array, terms: Array, criterion: str) -> Array:

@@ -19,16 +19,16 @@ from jaxclf.core.threads import in_parallel, report, worker_count
 from jaxclf.solvers.primitives import overwrite, take
 from jaxclf.solvers.sequential import load, repeat, sequential, store
 from jaxclf.tree.splits.columns import Columns
-from jaxclf.tree.splits.criteria import Best, Level, Rules, tie
+from jaxclf.tree.splits.criteria import DECREASE, Best, Level, Rules, tie
 from jaxclf.tree.splits.table import Table
 
-__all__ = ["Problem", "State", "grow"]
+__all__ = ["Growth", "State", "grow"]
 
 _ENTRIES_PER_THREAD = 2**16
 
 
 @pytree
-class Problem:
+class Growth:
     """Rows, with weights of at most 1. No level will have more than `widest` nodes."""
 
     features: Columns | Table
@@ -54,21 +54,19 @@ class State(NamedTuple):
     residual: Array
 
 
-def grow(problem: Problem, progress: bool = False) -> State:
+def grow(problem: Growth, progress: bool = False) -> State:
     """Split level after level, until none is left or the depth is reached."""
     features = problem.features
-    threads = min(worker_count(), len(features[0]) // _ENTRIES_PER_THREAD)
-    if is_staged(problem) or isinstance(features, Table) or threads < 2:
+    if isinstance(features, Table) or is_staged(problem):
+        return solve(_init, _step, problem, progress=progress)
+    threads = min(worker_count(), len(features.entries) // _ENTRIES_PER_THREAD)
+    if threads < 2:
         return solve(_init, _step, problem, progress=progress)
 
     # XLA gives a search one thread, so each range of features gets a call of its own.
-    problem, parts = (
-        jax.device_put(problem, jax.local_devices(backend="cpu")[0]),
-        features.parts(threads),
-    )
-    shares = [
-        replace(problem, features=part._replace(entries=problem.features[0])) for part in parts
-    ]
+    features = features._replace(entries=jax.device_put(features.entries))
+    problem = jax.device_put(replace(problem, features=features))
+    shares = [replace(problem, features=part) for part in features.parts(threads)]
     state = jax.jit(_init)(problem)
     while int(state.status) == Status.RUNNING:
         found = in_parallel(functools.partial(_search_now, state), shares)
@@ -81,50 +79,54 @@ def grow(problem: Problem, progress: bool = False) -> State:
     return state
 
 
-def _init(problem: Problem) -> State:
+def _init(problem: Growth) -> State:
     capacity = 3 * problem.widest  # Room to write a whole level after the last node.
     return State(
-        jnp.where(problem.weight > 0, 0, capacity - 1).astype(np.uint32),
-        jnp.zeros((capacity, 4), np.int32),
-        jnp.uint32(0), jnp.int32(Status.RUNNING), jnp.int32(0), jnp.uint32(1),
-    )  # fmt: skip
+        node_of=jnp.where(problem.weight > 0, 0, capacity - 1).astype(np.uint32),
+        nodes=jnp.zeros((capacity, 4), np.int32),
+        first=jnp.uint32(0),
+        status=jnp.int32(Status.RUNNING),
+        steps=jnp.int32(0),
+        residual=jnp.uint32(1),
+    )
 
 
-def _step(problem: Problem, state: State) -> State:
+def _step(problem: Growth, state: State) -> State:
     return _split(problem, state, [_search(problem, state)])
 
 
-def _level(problem: Problem, state: State) -> Level:
+def _level(problem: Growth, state: State) -> Level:
     slot_of = jnp.minimum(state.node_of - state.first, state.residual)  # Older nodes wrap around.
     return Level(slot_of, problem.target, problem.weight, state.residual, problem.widest + 1)
 
 
 @jax.jit
-def _search(problem: Problem, state: State) -> Array:
+def _search(problem: Growth, state: State) -> Array:
     return problem.features.search(problem.rules, _level(problem, state))
 
 
-def _search_now(state: State, problem: Problem) -> Array:
+def _search_now(state: State, problem: Growth) -> Array:
     return _search(problem, state).block_until_ready()
 
 
 @jax.jit
-def _split(problem: Problem, state: State, searches: list[Array]) -> State:
+def _split(problem: Growth, state: State, searches: list[Array]) -> State:
     """Make the best splits that the searches found; of equal ones, the first search's."""
     level, rules, steps = _level(problem, state), problem.rules, state.steps + 1
     found, slot_of, size = searches[0], level.slot_of, level.size
     for other in searches[1:]:
-        margin = tie(jnp.zeros_like(found[:, 0]).at[slot_of].add(problem.weight))
-        found = jnp.where((other[:, 0] > found[:, 0] + margin)[:, None], other, found)
+        totals = jnp.zeros_like(found[:, DECREASE]).at[slot_of].add(problem.weight)
+        better = other[:, DECREASE] > found[:, DECREASE] + tie(totals)
+        found = jnp.where(better[:, None], other, found)
     records, count = _number_children(found, rules.decrease, state.first + size, size)
     child = take(records, slot_of)[:, 0].astype(np.uint32)
     return State(
-        jnp.where(child > 0, child + problem.features.above(level, found), state.node_of),
-        overwrite(state.nodes, state.first, records[:-1]),
-        state.first + size,
-        first_status(((count == 0) | (steps >= rules.depth), Status.CONVERGED)),
-        steps,
-        count,
+        node_of=jnp.where(child > 0, child + problem.features.above(level, found), state.node_of),
+        nodes=overwrite(state.nodes, state.first, records[:-1]),
+        first=state.first + size,
+        status=first_status(((count == 0) | (steps >= rules.depth), Status.CONVERGED)),
+        steps=steps,
+        residual=count,
     )
 
 

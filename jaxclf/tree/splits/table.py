@@ -96,11 +96,16 @@ def _choose(table: Table, rules: Rules, weight: Array, counts: Array, dtype: Any
     costs = combine(above, upper, criterion) + combine(total - above, lower, criterion)
     costs = jnp.where(rules.allow(rows, above, rows[0], total), costs, jnp.inf)
     places = jnp.arange(len(costs), dtype=np.int32)
-    least = -maxima(-costs)[0]
-    tied, none = costs <= least + tie(total), -np.iinfo(np.int32).max
-    feature = -maxima(jnp.where(tied, -table.feature, none))[0]
-    place = -maxima(jnp.where(tied & (table.feature == feature), -places, none))[0]
-    last = maxima(jnp.where((table.feature == feature) & (rows == rows[place]), places, 0))[0]
+    tied = costs <= -maxima(-costs)[0] + tie(total)
+    feature = _least(table.feature, where=tied)
+    place = _least(places, where=tied & (table.feature == feature))
+    # Thresholds with none of the node's rows between them make the same split.
+    same_split = (table.feature == feature) & (rows == rows[place])
+    last = maxima(jnp.where(same_split, places, 0))[0]
     decrease = combine(total, upper[0], criterion) - costs[place] + tie(total)
     best = Best(decrease, feature, place, table.row_above[last], table.row_below[place])
     return jnp.stack([value.astype(total.dtype) for value in best])
+
+
+def _least(values: Array, *, where: Array) -> Array:
+    return -maxima(jnp.where(where, -values, -np.iinfo(np.int32).max))[0]
