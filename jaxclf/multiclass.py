@@ -1,6 +1,7 @@
 """Classifiers for many classes, made of any binary fit."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,21 +13,25 @@ from jaxclf.core.arrays import (
     Array,
     as_leaf,
     is_traced,
+    lenient,
     map_tiles,
     namespace,
     on_host,
 )
-from jaxclf.core.data import Data, labelled
+from jaxclf.core.data import Data
+from jaxclf.core.fit import Fit, FitFunction, always, resolve
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.invalid import marks_invalid
 from jaxclf.core.labels import Classes
-from jaxclf.core.members import MEMBER_FITS, SPREAD_FITS, Fit, Members, stack_rows, without_partials
+from jaxclf.core.members import Members, stack_rows
 from jaxclf.core.mesh import fit_sharded
 from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.core.staged import run_staged, safe_dtype
+from jaxclf.core.tasks import checked
 from jaxclf.core.threads import spread_over
+from jaxclf.core.types import Labels, Matrix
 
 __all__ = ["OneVsOne", "OneVsRest", "Stack", "one_vs_one", "one_vs_rest"]
 
@@ -34,10 +39,15 @@ _ABSENT_SCORE = -1e30
 _PAIR_SCORES_AT_ONCE = 2**23
 
 
-def one_vs_rest(fit: Fit) -> Fit:
-    """A fit that trains the binary `fit` for each class against all others, and takes the argmax.
+def one_vs_rest(fit: FitFunction) -> Fit:
+    """Train a binary fit for each class against all others, and predict argmaxₖ scoreₖ(x).
 
-    `fit(X, y, *, sample_weight, classes, ...)` must be traceable; other keywords are passed on.
+    Args:
+        fit: any binary fit. A function of your own must be traceable, and take `sample_weight`
+            and `classes`.
+
+    Returns:
+        A fit with the same options, whose model is a `OneVsRest`. Its `Info` has (k,) entries.
 
     >>> import jaxclf as jc
     >>> model, info = one_vs_rest(jc.svm.fit)([[0.0], [1.0], [2.0]], ["a", "b", "c"], C=10.0)
@@ -47,10 +57,22 @@ def one_vs_rest(fit: Fit) -> Fit:
     return _ensemble_of(OneVsRest, fit)
 
 
-def one_vs_one(fit: Fit) -> Fit:
-    """A fit that trains the binary `fit` for each pair of classes, and lets the pairs vote.
+def one_vs_one(fit: FitFunction) -> Fit:
+    """Train a binary fit for each pair of classes, and let the pairs vote.
 
-    A class scores its votes plus its summed confidence, squeezed into (-1/3, 1/3) to break ties.
+    A class scores votes + s / (3 (|s| + 1)), where s is its summed confidence, which breaks ties.
+
+    Args:
+        fit: any binary fit, as for `one_vs_rest`.
+
+    Returns:
+        A fit with the same options, whose model is a `OneVsOne`. Its `Info` has an entry for each
+        of the k (k - 1) / 2 pairs.
+
+    >>> import jaxclf as jc
+    >>> model, info = one_vs_one(jc.svm.fit)([[0.0], [1.0], [2.0]], ["a", "b", "c"], C=10.0)
+    >>> jc.predict(model, [[1.1]]).tolist()
+    ['b']
     """
     return _ensemble_of(OneVsOne, fit)
 
@@ -66,6 +88,11 @@ class _Ensemble(Model):
     @staticmethod
     def plan(count: int) -> Members:
         raise NotImplementedError
+
+    @classmethod
+    def members_for(cls, data: Data) -> Members:
+        count = len(data.classes or ())
+        return Members.binary(data) if count == 2 else cls.plan(count)
 
     def combine(self, scores: Array) -> Array:
         """(n, k) class scores from the members' (n, m) scores."""
@@ -163,41 +190,45 @@ class Stack(Model):
 
 
 @functools.lru_cache(maxsize=64)
-def _ensemble_of(kind: Any, fit: Fit) -> Fit:
-    """The same function for the same arguments, so that `jit` knows it again."""
-    return functools.partial(_fit_ensemble, kind, fit)
+def _ensemble_of(kind: Any, fit: FitFunction) -> Fit:
+    """The same fit for the same arguments, so that `jit` knows it again."""
+    return _EnsembleFit(kind, fit)
 
 
-@marks_invalid
-def _fit_ensemble(
-    kind: Any,
-    fit: Fit,
-    X: Any,
-    y: Any,
-    *,
-    sample_weight: Any = None,
-    classes: Any = None,
-    **options: Any,
-) -> tuple[Model, Info]:
-    fit, options = without_partials(fit, options)
-    mesh = options.pop("mesh", None)
-    if mesh is not None and (mesh.is_multi_process or fit not in SPREAD_FITS):
-        whole = _ensemble_of(kind, fit)
-        return fit_sharded(
-            whole, mesh, X, y, sample_weight=sample_weight, classes=classes, **options
+class _EnsembleFit(Fit):
+    def __init__(self, kind: type[_Ensemble], fit: FitFunction) -> None:
+        self.kind, (self.member, self.preset) = kind, resolve(fit, {})
+        inner = self.member.abilities
+        path = None if inner.ensemble else inner.path
+        self.abilities = replace(
+            inner, task=always("labels"), members=None, path=path, ensemble=kind
         )
-    data = labelled(X, y, sample_weight, classes)
-    assert data.classes is not None
-    if isinstance(options.get("init"), _Ensemble):
-        options["init"] = options["init"].members
-    fit_members = MEMBER_FITS.get(fit, functools.partial(_fit_each, fit))
-    count = len(data.classes)
-    plan = Members.binary(data) if count == 2 else kind.plan(count)
-    with spread_over(mesh), speaking_for(fit, options):
-        members, info = fit_members(data, plan, **options)
-        info = conclude(info, data.valid)
-    present = (data.class_weights() > 0).astype(np.float32)
-    return kind(members, present, data.classes), info
+
+    def __call__(self, X: Matrix, y: Labels | None = None, **options: Any) -> tuple[Any, Info]:
+        options, inner = {**self.preset, **options}, self.member.abilities
+        mesh = options.pop("mesh", None)
+        with speaking_for(inner.keywords, inner.remedies(options)), lenient():
+            if mesh is not None and (mesh.is_multi_process or not inner.spreads_members):
+                return fit_sharded(_ensemble_of(self.kind, self.member), mesh, X, y, **options)
+            with spread_over(mesh):
+                return self._fit(X, y, **options)
+
+    @marks_invalid
+    def _fit(
+        self, X: Any, y: Any, *, sample_weight: Any = None, classes: Any = None, **options: Any
+    ) -> tuple[Model, Info]:
+        data, inner = checked("labels", X, y, sample_weight, classes), self.member.abilities
+        assert data.classes is not None
+        if isinstance(options.get("init"), _Ensemble):
+            options["init"] = options["init"].members
+        fit_members = inner.members or functools.partial(_fit_each, self.member)
+        members, info = fit_members(data, self.kind.members_for(data), **options)
+        info = conclude(info, data.valid, inner.ends_at_limit(options))
+        present = (data.class_weights() > 0).astype(np.float32)
+        return self.kind(members, present, data.classes), info
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ensemble_of, (self.kind, functools.partial(self.member, **self.preset))
 
 
 def _fit_each(

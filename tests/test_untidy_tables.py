@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 import jaxclf as jc
-from jaxclf.solvers.platt import fit_sigmoids
+from jaxclf.calibration.platt import fit_sigmoids
 
 rng = np.random.default_rng(0)
 TIDY = np.c_[rng.normal(size=(1000, 3)), np.eye(3)[rng.choice(3, 1000, p=[0.6, 0.3, 0.1])]]

@@ -2,16 +2,14 @@
 
 import contextlib
 import difflib
-import inspect
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-__all__ = ["advise", "caller_has", "speaking_for"]
+__all__ = ["advise", "caller_has", "declared_remedies", "refuse_unknown", "speaking_for"]
 
 _settings: ContextVar[Mapping[str, str] | None] = ContextVar("settings", default=None)
-_STEP_LIMITS = "epochs", "max_steps"
+_remedies: ContextVar[Mapping[Any, Sequence[str]] | None] = ContextVar("remedies", default=None)
 
 
 @contextlib.contextmanager
@@ -28,24 +26,32 @@ def caller_has(settings: Iterable[str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def speaking_for(fit: Callable[..., Any], options: Mapping[str, Any]) -> Iterator[None]:
-    """`caller_has` the keywords of `fit`; an unknown one is blamed on `fit`, not on its parts."""
-    names = {*inspect.signature(fit).parameters}
-    if options.get("optimizer") is not None:
-        names.add("epochs")
-    elif "epochs" not in names and getattr(fit, "__module__", "").startswith("jaxclf."):
-        names.add("max_steps")  # The exact solvers take it among their `**options`.
+def speaking_for(keywords: Iterable[str], remedies: Mapping[Any, Sequence[str]]) -> Iterator[None]:
+    """`caller_has` the `keywords` of a fit that declares these `remedies` for its statuses."""
+    token = _remedies.set(remedies)
     try:
-        with caller_has(names):
+        with caller_has(keywords):
             yield
-    except TypeError as error:
-        found = re.search(r"got an unexpected keyword argument '(\w+)'", str(error))
-        if not found or (unknown := found[1]) not in options:
-            raise
-        meant = [name for name in _STEP_LIMITS if name in names and "iter" in unknown]
-        meant += difflib.get_close_matches(unknown, names - {unknown})
-        hint = f" Did you mean {meant[0]!r}?" if meant else ""
-        raise TypeError(f"{getattr(fit, '__name__', 'The fit')}() {found[0]}.{hint}") from None
+    finally:
+        _remedies.reset(token)
+
+
+def declared_remedies() -> Mapping[Any, Sequence[str]]:
+    """Those of the running fit."""
+    return _remedies.get() or {}
+
+
+def refuse_unknown(function: str, keywords: Collection[str], given: Iterable[str]) -> None:
+    """Raise on a keyword that `function` does not take, and suggest the one that was meant."""
+    for unknown in given:
+        if unknown not in keywords:
+            # Other libraries count iterations.
+            limits = [name for name in sorted(keywords) if name.endswith(("steps", "epochs"))]
+            meant = limits[-1:] if "iter" in unknown else []
+            meant += [name for name in keywords if name.lower() == unknown.lower()]
+            meant += difflib.get_close_matches(unknown, keywords)
+            hint = f" Did you mean {meant[0]!r}?" if meant else ""
+            raise TypeError(f"{function}() got an unexpected keyword argument {unknown!r}.{hint}")
 
 
 def advise(remedies: Iterable[str]) -> str:

@@ -42,6 +42,21 @@ def constant(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
 
 
+def certainly(condition: Array) -> bool:
+    """Whether `condition` is known to hold throughout. A traced one is not."""
+    return not is_traced(condition) and bool(np.all(condition))
+
+
+def widened(array: Array) -> Array:
+    """A concrete array in NumPy's float64, which costs no compilation; a traced one as it is."""
+    return array if is_traced(array) else np.asarray(array, np.float64)
+
+
+def product(A: Array, B: Array) -> Array:
+    """`matmul`, but in NumPy if both are concrete."""
+    return matmul(A, B) if is_traced(A, B) else A @ B
+
+
 def working_dtype(X: Array) -> np.dtype:
     """float32, unless `X` is float64 and JAX's 64-bit mode is on."""
     wide = X.dtype == np.float64 and jax.config.jax_enable_x64  # type: ignore[attr-defined]

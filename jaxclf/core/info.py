@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.advice import advise
+from jaxclf.core.advice import advise, declared_remedies
 from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.pytree import pytree, summarize
 
@@ -31,44 +31,26 @@ class Status(enum.IntEnum):
     @property
     def message(self) -> str:
         """What happened, and what the caller of the running fit can do about it."""
-        event, *remedies = _MESSAGES[self]
-        return event + advise(remedies)
+        scaling = ["scaling the features"] * (Status.MAX_STEPS <= self <= Status.DIVERGED)
+        remedies = declared_remedies().get(self, _GENERAL_REMEDIES.get(self, ()))
+        return _EVENTS[self] + advise([*scaling, *remedies])
 
 
-_SCALING, _SOFTER = "scaling the features", ("a smaller {C}", "a larger {nu}")
-#: What happened, and then the remedies for `advise`.
-_MESSAGES = {
-    Status.CONVERGED: ("converged",),
-    Status.RUNNING: ("is still running",),
-    Status.MAX_STEPS: (
-        "reached its step limit",
-        _SCALING,
-        "raising {max_iter|epochs|max_steps|that limit}",
-    ),
-    Status.STALLED: (
-        "stalled short of its tolerance",
-        _SCALING,
-        *_SOFTER,
-        "a larger {n_iter_no_change|patience}",
-    ),
-    Status.IMPRECISE: (
-        "cannot certify its tolerance at this floating-point precision",
-        _SCALING,
-        *_SOFTER,
-        "a larger {tol}",
-    ),
-    Status.OVERFLOW: ("met an overflow (inf or NaN)", _SCALING),
-    Status.DIVERGED: (
-        "diverged (the loss or the weights overflow)",
-        _SCALING,
-        "a lower {learning_rate_init|learning rate}",
-        "a lower learning rate in {optimizer}",
-    ),
-    Status.NOT_SEPARABLE: ("found that the data are not separable", "a finite C"),
-    Status.INVALID_INPUT: (
-        "was given invalid input (NaN, inf, an unknown label, "
-        "a negative weight or a parameter out of range)",
-    ),
+_EVENTS = {
+    Status.CONVERGED: "converged",
+    Status.RUNNING: "is still running",
+    Status.MAX_STEPS: "reached its step limit",
+    Status.STALLED: "stalled short of its tolerance",
+    Status.IMPRECISE: "cannot certify its tolerance at this floating-point precision",
+    Status.OVERFLOW: "met an overflow (inf or NaN)",
+    Status.DIVERGED: "diverged (the loss or the weights overflow)",
+    Status.NOT_SEPARABLE: "found that the data are not separable",
+    Status.INVALID_INPUT: "was given invalid input (NaN, inf, an unknown label, "
+    "a negative weight or a parameter out of range)",
+}
+_GENERAL_REMEDIES = {
+    Status.MAX_STEPS: ("raising {max_iter|max_steps|that limit}",),
+    Status.IMPRECISE: ("a larger {tol}",),
 }
 
 
@@ -108,7 +90,17 @@ class Info:
 
 
 def first_status(*cases: tuple[Any, Status]) -> jax.Array:
-    """The status of the first `(condition, status)` that holds, or else `RUNNING`."""
+    """The status of the first `(condition, status)` that holds, or else `RUNNING`.
+
+    Args:
+        *cases: pairs of a boolean scalar, which may be traced, and a `Status`.
+
+    Returns:
+        An int32 scalar.
+
+    >>> Status(int(first_status((False, Status.OVERFLOW), (True, Status.CONVERGED)))).name
+    'CONVERGED'
+    """
     status = jnp.int32(Status.RUNNING)
     for condition, outcome in reversed(cases):
         status = jnp.where(condition, jnp.int32(outcome), status)
@@ -121,15 +113,18 @@ def flag_invalid(info: Info, valid: Any) -> Info:
     return Info(status, info.steps, info.residual, info.objective, info.history)
 
 
-def conclude(info: Info, valid: Any = True) -> Info:
-    """End a fit. A concrete one raises or warns on trouble; a traced one only sets its status."""
+def conclude(info: Info, valid: Any = True, ends_at_limit: bool = False) -> Info:
+    """End a fit. A concrete one raises or warns on trouble; a traced one only sets its status.
+
+    If it `ends_at_limit`, reaching the step limit is no trouble.
+    """
     info = flag_invalid(info, valid)
     if is_traced(info.status):
         return info
     worst = Status(int(np.max(info.status)))
     if worst >= Status.OVERFLOW:
         raise FitError(f"The fit {worst.message}.")
-    if worst != Status.CONVERGED:
+    if worst != Status.CONVERGED and not (ends_at_limit and worst == Status.MAX_STEPS):
         message = f"The fit did not converge: it {worst.message}."
         warnings.warn(message, ConvergenceWarning, stacklevel=_depth_of_caller())
     return info

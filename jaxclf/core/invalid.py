@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.arrays import Array, is_traced, lenient, namespace
 from jaxclf.core.info import Info, Status
 
 __all__ = ["derivative_if", "marks_invalid", "nan_unless"]
@@ -58,6 +58,7 @@ def _marked(outputs: list[Array], inputs: list[Array], valid: Array) -> list[Arr
     return outputs
 
 
+@lenient()
 def _marked_jvp(primals: Any, tangents: Any) -> Any:
     # Tying the outputs to each input gets past any mask inside the fit, forward and reverse.
     motion = sum(t.sum() for t in tangents[1] if not isinstance(t, SymbolicZero))

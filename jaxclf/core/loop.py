@@ -3,13 +3,13 @@
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import is_staged
+from jaxclf.core.arrays import Array, is_staged
 from jaxclf.core.checkpoints import Checkpointer
 from jaxclf.core.info import Status
 from jaxclf.core.threads import report, stop_if_cancelled
@@ -18,7 +18,23 @@ _CHUNK_SECONDS = 0.25
 _SMALL = 2**14  # Entries.
 
 
-def solve[Problem, State](
+class SolverState(Protocol):
+    """A pytree with at least these scalars. A solver is a pure `init` and `step` that make one.
+
+    Attributes:
+        status: an int32 `Status`, which is `RUNNING` for as long as steps are to be taken.
+        steps, residual: what `progress` reports.
+    """
+
+    @property
+    def status(self) -> Array: ...
+    @property
+    def steps(self) -> Array: ...
+    @property
+    def residual(self) -> Array: ...
+
+
+def solve[Problem, State: SolverState](
     init: Callable[[Problem], State],
     step: Callable[[Problem, State], State],
     problem: Problem,
@@ -27,8 +43,27 @@ def solve[Problem, State](
 ) -> State:
     """Apply `step` to `init(problem)` for as long as the state's status is `RUNNING`.
 
-    The state is a pytree with scalar `status`, `steps` and `residual`. `init` and `step` must be
-    module-level functions, or nothing compiled is reused; settings belong in `problem`.
+    A traced problem runs in one `while_loop`. A concrete one runs in chunks of a quarter of a
+    second, between which it can be interrupted, and is saved if `jc.checkpoint` asks for that.
+
+    Args:
+        init, step: module-level functions, or nothing compiled is reused.
+        problem: a pytree of the data and of all settings.
+        progress: whether to report on standard error.
+
+    Returns:
+        The last state.
+
+    >>> from typing import NamedTuple
+    >>> from jaxclf.core.info import first_status
+    >>> class Root(NamedTuple):
+    ...     x: float; status: int = 1; steps: int = 0; residual: float = 1.0
+    >>> def heron(square, last):
+    ...     x = (last.x + square / last.x) / 2
+    ...     error = abs(x * x - square)
+    ...     return Root(x, first_status((error < 1e-5, Status.CONVERGED)), last.steps + 1, error)
+    >>> float(solve(Root, heron, 9.0).x)
+    3.0
     """
     if is_staged(problem):
         return _solve_traced(init, step, problem)

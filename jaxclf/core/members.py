@@ -1,6 +1,5 @@
 """The binary problems that make up a multiclass ensemble."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,14 +9,8 @@ from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.data import Data
 from jaxclf.core.info import Info
 
+#: Any fit, as `core.fit.FitFunction`.
 type Fit = Callable[..., tuple[Any, Info]]
-
-#: For a binary fit that can train all members of an ensemble at once, the function that does it:
-#: `(data, members, **options) -> (model, info)`. The model's scores have a column per member and
-#: the info an entry per member; the ensemble calls `conclude`.
-MEMBER_FITS: dict[Fit, Fit] = {}
-#: The fits whose members run by `in_parallel`, so that a mesh spreads members and not rows.
-SPREAD_FITS: set[Fit] = set()
 
 
 class Members(NamedTuple):
@@ -72,10 +65,3 @@ def stack_rows(rows: list[np.ndarray], size: int | None = None) -> tuple[np.ndar
     stacked = np.zeros(real.shape, np.int32)
     stacked[real] = np.concatenate(rows)
     return stacked, real
-
-
-def without_partials(fit: Any, options: dict[str, Any]) -> tuple[Fit, dict[str, Any]]:
-    """The function under any `functools.partial` of keywords, and those keywords with `options`."""
-    while isinstance(fit, functools.partial) and not fit.args:
-        fit, options = fit.func, fit.keywords | options
-    return fit, options

@@ -1,7 +1,6 @@
 """`mesh=`: a fit's rows sharded over devices and hosts, through the same traced solver."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,16 +9,16 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jaxclf.core.advice import speaking_for
 from jaxclf.core.arrays import Array, as_leaf, bucket, is_staged, pad_rows
-from jaxclf.core.data import Data, labelled, unlabelled, with_targets
-from jaxclf.core.info import Info, Status, conclude
+from jaxclf.core.data import Data
+from jaxclf.core.fit import Fit, resolve
+from jaxclf.core.info import Info, conclude
 from jaxclf.core.invalid import marks_invalid
 from jaxclf.core.labels import Classes
-from jaxclf.core.members import Fit
 from jaxclf.core.model import Model
 from jaxclf.core.sparse import is_sparse
 from jaxclf.core.staged import run_staged, safe_dtype
+from jaxclf.core.tasks import checked
 
 #: The one axis of the mesh that is current while a sharded fit is traced.
 ROWS = "jaxclf_rows"
@@ -35,21 +34,15 @@ def shard_rows(tree: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, PartitionSpec(ROWS)) if row_shards() else tree
 
 
-def accepts_mesh(fit: Fit) -> Fit:
-    """Give a traceable fit the keyword `mesh`. With several hosts, each passes its own rows."""
-    on_one_device = marks_invalid(fit)
+def accepts_mesh(fit: Any) -> Any:
+    """Give a traceable function the keyword `mesh`."""
 
     @functools.wraps(fit)
     def with_mesh(*arguments: Any, mesh: Mesh | None = None, **options: Any) -> tuple[Any, Info]:
-        with speaking_for(fit, options):
-            if mesh is None:
-                return on_one_device(*arguments, **options)
-            return fit_sharded(fit, mesh, *arguments, **options)
+        if mesh is None:
+            return marks_invalid(fit)(*arguments, **options)
+        return fit_sharded(resolve(fit, {})[0], mesh, *arguments, **options)
 
-    signature = inspect.signature(fit)
-    keyword = inspect.Parameter("mesh", inspect.Parameter.KEYWORD_ONLY, default=None)
-    parameters = sorted([*signature.parameters.values(), keyword], key=lambda each: each.kind)
-    with_mesh.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     return with_mesh
 
 
@@ -92,20 +85,18 @@ def fit_sharded(
             whole = jax.jit(_same, out_shardings=PartitionSpec())((model, info))
     model, info = jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), whole)
     model = jax.tree.map(as_leaf, model)
-    ran_all_epochs = options.get("tol", 0) is None and np.all(info.status == Status.MAX_STEPS)
-    return _relabelled(model, data.classes), info if ran_all_epochs else conclude(info)
+    info = conclude(info, ends_at_limit=fit.abilities.ends_at_limit(options))
+    return _relabelled(model, data.classes), info
 
 
 def _checked(fit: Fit, mesh: Mesh, X: Any, y: Any, weight: Any, options: dict[str, Any]) -> Data:
     """This host's rows. For a classifier, `options["classes"]` becomes the labels' codes."""
-    regression = options.get("head") in ("regression", "multilabel")
-    if regression or "classes" not in inspect.signature(fit).parameters:
-        return unlabelled(X, weight) if y is None else with_targets(X, y, weight)
     classes = options.get("classes")
-    if classes is None and mesh.is_multi_process:
+    if fit.takes_labels(y, options) and classes is None and mesh.is_multi_process:
         raise ValueError("A host may not hold every label: with several hosts, pass classes=.")
-    data = labelled(X, y, weight, classes)
-    options["classes"] = tuple(range(len(data.classes or ())))
+    data = checked(fit.abilities.task(y, options), X, y, weight, classes)
+    if data.classes is not None:
+        options["classes"] = tuple(range(len(data.classes)))
     return data
 
 

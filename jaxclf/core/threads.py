@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 
+from jaxclf.core.arrays import lenient
 from jaxclf.core.platform import choices_of, platform
 
 _devices: contextvars.ContextVar[Sequence[Any]] = contextvars.ContextVar("devices", default=())
@@ -47,7 +48,12 @@ def in_parallel(
         _worker.cancelled, _worker.device = cancelled, next(devices)
 
     def work(item: Any) -> Any:
-        with jax.enable_x64(wide), jax.default_device(_worker.device), choices_of(choices):
+        with (
+            lenient(),
+            jax.enable_x64(wide),
+            jax.default_device(_worker.device),
+            choices_of(choices),
+        ):
             return context.copy().run(function, item)
 
     results = []

@@ -8,10 +8,11 @@ import numpy as np
 import numpy.typing as npt
 
 if TYPE_CHECKING:  # Slow to import, and a type alias is evaluated only when it is asked for.
+    import optax
     import scipy.sparse
     from jax.experimental.sparse import JAXSparse
 
-__all__ = ["Key", "Labels", "Matrix", "Scalar", "Vector"]
+__all__ = ["Key", "Labels", "Matrix", "Optimizer", "Scalar", "Vector"]
 
 #: (n, d) rows: an array, nested lists, a data frame, or a sparse matrix of SciPy or JAX.
 type Matrix = npt.ArrayLike | jax.Array | scipy.sparse.sparray | JAXSparse
@@ -21,5 +22,7 @@ type Labels = npt.ArrayLike | jax.Array | Sequence[Any]
 type Vector = npt.ArrayLike | jax.Array
 #: One number, which may be traced.
 type Scalar = float | np.floating[Any] | np.ndarray | jax.Array
+#: Any optax transformation.
+type Optimizer = optax.GradientTransformation
 #: From `jax.random.key`.
 type Key = jax.Array

@@ -3,11 +3,9 @@
 from jaxclf.linear.least_squares import fit_least_squares, least_squares_loss
 from jaxclf.linear.logistic import fit_logistic, logistic_loss
 from jaxclf.linear.model import LinearModel
-from jaxclf.linear.settings import Settings
 
 __all__ = [
     "LinearModel",
-    "Settings",
     "fit_least_squares",
     "fit_logistic",
     "least_squares_loss",

@@ -1,7 +1,6 @@
 """From the state in which Newton's method ended to a point with its certificate."""
 
 import math
-import operator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, matmul, namespace, pad_rows
+from jaxclf.core.arrays import Array, is_traced, namespace, on_host, pad_rows, product
 from jaxclf.core.info import Info, Status
 from jaxclf.core.invalid import derivative_if
 from jaxclf.linear.bias import middle_bias
@@ -151,7 +150,7 @@ def rescored(
     The residual is charged with the difference that its scores make to the objective.
     """
     objective = replace(problem.objective, design=None)
-    xp, product = namespace(w), matmul if is_traced(w) else operator.matmul
+    xp = namespace(w)
     # Each term that joins a large partial sum adds its own rounding.
     rounding = np.finfo(w.dtype).eps * (0.5 + math.sqrt(X.size / X.shape[0]) / 8)
     with np.errstate(all="ignore"):
@@ -160,7 +159,7 @@ def rescored(
     rows, dtype = objective.weight.shape[1], objective.weight.dtype
     scores, blur = (pad_rows(array, rows, dtype).T for array in (scores, blur))
     found = _rescored(objective, problem.tol, answer, scores, blur)
-    return found if is_traced(found) else jax.device_get(found)
+    return jax.tree.map(on_host, found)
 
 
 @jax.jit

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.arrays import Array, certainly, namespace, on_host
 from jaxclf.core.data import Data, as_real, positive, require
 from jaxclf.core.invalid import nan_unless
 from jaxclf.core.members import Members
@@ -32,7 +32,7 @@ class Criterion:
         valid = positive("C", C, infinite=term.kinked or term.twice_differentiable)
         valid &= positive("l1_ratio", l1_ratio, zero=True)
         valid &= require(l1_ratio <= 1, f"l1_ratio must be at most 1, but is {l1_ratio}.")
-        C, has_l1 = as_real("C", C), is_traced(l1_ratio) or l1_ratio > 0
+        C, has_l1 = as_real("C", C), not certainly(on_host(l1_ratio) == 0)
         if term.kinked and has_l1:
             raise ValueError('l1_ratio needs a smooth loss, such as loss="squared_hinge".')
         penalised = term.kinked | ~namespace(C).isinf(C)
@@ -42,8 +42,7 @@ class Criterion:
 
     def is_unpenalised(self) -> bool:
         """Whether it is known that nothing but the loss is minimised."""
-        terms = self.ridge, 0 if self.lasso is None else self.lasso
-        return not is_traced(terms) and not any(terms)
+        return certainly(self.ridge == 0) and (self.lasso is None or certainly(self.lasso == 0))
 
     def losses(self, scores: Array, target: Array, weight: Array) -> Array:
         """The weighted loss of each problem, from (n,) or (n, m) scores and (n, m) targets."""

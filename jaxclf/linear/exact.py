@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, constant, is_staged, namespace, pad_rows
+from jaxclf.core.arrays import Array, bucket, constant, is_staged, namespace, pad_rows, widened
 from jaxclf.core.certify import with_enough_digits
 from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve
@@ -94,7 +94,7 @@ def fit_exactly(
             answer = differentiable(objective, answer, state)
             if free and not is_sparse(X):
                 answer = least_norm.kept_short(objective, answer, shortened)
-        w, b = own.back(answer.point if staged else np.asarray(answer.point, np.float64))
+        w, b = own.back(widened(answer.point))
         if own.basis is not None:
             answer, stretch = rescored(problem, answer, X, own, w, b)
             w, b = stretch.T * w, stretch[:, 0] * b

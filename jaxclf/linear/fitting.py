@@ -8,16 +8,17 @@ import numpy as np
 
 from jaxclf.core.arrays import (
     Array,
+    certainly,
     constant,
-    is_traced,
     namespace,
     on_host,
     pad_rows,
+    widened,
     working_dtype,
 )
 from jaxclf.core.certify import judged_against
 from jaxclf.core.data import Data
-from jaxclf.core.info import Info, conclude, flag_invalid
+from jaxclf.core.info import Info, flag_invalid
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.linear.criterion import Criterion
 from jaxclf.linear.exact import FEW_CELLS, fit_exactly
@@ -28,8 +29,9 @@ from jaxclf.solvers.batches import SparseRows
 from jaxclf.solvers.descent import Descent, Loss, minimize
 from jaxclf.solvers.newton.designs import Sparse
 from jaxclf.solvers.newton.terms import Logistic, Softmax, Squares
+from jaxclf.solvers.remedies import convex_remedies
 
-__all__ = ["descend", "descent_tol", "fit_columns", "fit_model", "sink_absent"]
+__all__ = ["LINEAR_FIT", "descend", "descent_tol", "fit_columns", "fit_model", "sink_absent"]
 
 # Sparse rows are expanded if that at most triples their size, or if they are narrow and few.
 _FULL_ENOUGH, _NARROW = 0.1, 1024
@@ -37,16 +39,23 @@ _FULL_ENOUGH, _NARROW = 0.1, 1024
 # gain less than a thousandth of that.
 _DESCENT_TOL, _RESTING = 1e-3, 1e-3
 
+#: What every linear fit tells the driver.
+LINEAR_FIT: dict[str, Any] = {
+    "settings": Settings,
+    "remedies": convex_remedies,
+    "streams_features": lambda options: options.get("optimizer") is None,
+}
+
 
 def fit_model(
-    data: Data, target: Array, criterion: Criterion, settings: Settings
+    data: Data, target: Array, criterion: Criterion, settings: Settings, factor: Array = 1
 ) -> tuple[LinearModel, Info]:
     """A whole fit. (n,) targets give one score per row, and (n, m) targets a column each."""
-    model, info = fit_columns(data, target.reshape(len(target), -1), criterion, settings)
+    model, info = fit_columns(data, target.reshape(len(target), -1), criterion, settings, factor)
     w, b = (model.w[:, 0], model.b[0, ...]) if target.ndim == 1 else (model.w, model.b)
     if criterion.term.coupled:
         b = sink_absent(b, data)
-    return LinearModel(w, b, data.classes, model.probabilistic), conclude(_merged(info), data.valid)
+    return LinearModel(w, b, data.classes, model.probabilistic), _merged(info)
 
 
 def sink_absent(bias: Array, data: Data) -> Array:
@@ -131,7 +140,7 @@ def descend(
     fixed: Any,
 ) -> Descent:  # fmt: skip
     """Run the optax loop until the loss has rested for a tenth of the epochs."""
-    if not is_traced(criterion.C) and np.isinf(criterion.C):
+    if certainly(np.inf == criterion.C):
         raise ValueError("A hard margin (C=inf) has no loss for an optimizer to descend.")
     return minimize(
         loss,
@@ -181,8 +190,7 @@ def _fit_by_descent(
     info = judged_against(
         info, values, least.objective / (1 + least.residual), floor, descent_tol(settings)
     )
-    point = point if is_traced(point) else np.asarray(point, np.float64)
-    return frame.back(point), info
+    return frame.back(widened(point)), info
 
 
 @jax.jit

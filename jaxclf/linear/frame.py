@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, matmul, namespace, pad_rows
+from jaxclf.core.arrays import Array, is_traced, namespace, pad_rows, product
 from jaxclf.core.data import Data, trimmed_mean
 from jaxclf.core.sparse import as_sparse, dense, is_sparse
 
@@ -82,7 +82,7 @@ class Frame(NamedTuple):
     def _at_origin(self, w: Array) -> Array:
         if self.origin is None:
             return 0
-        return matmul(self.origin, w) if is_traced(self.origin, w) else self.origin @ w
+        return product(self.origin, w)
 
 
 def spans_rows(X: Any) -> bool:

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxclf.core.advice import speaking_for
-from jaxclf.core.arrays import Array, is_traced
+from jaxclf.core.arrays import Array, certainly, lenient, on_host
 from jaxclf.core.data import Data, labelled, positive, with_targets
+from jaxclf.core.driver import driven
+from jaxclf.core.fit import Options, Task
 from jaxclf.core.info import Info
-from jaxclf.core.mesh import accepts_mesh
+from jaxclf.core.types import Labels, Matrix, Scalar, Vector
 from jaxclf.linear.criterion import Criterion, one_hot, signs
-from jaxclf.linear.fitting import fit_model
+from jaxclf.linear.fitting import LINEAR_FIT, fit_model
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers.newton.terms import Squares
@@ -18,67 +19,67 @@ from jaxclf.solvers.newton.terms import Squares
 __all__ = ["fit_least_squares", "least_squares_loss"]
 
 
-def fit_least_squares(
-    X: Any,
-    y: Any,
-    *,
-    ridge: Any = 0.0,
-    lasso: Any = 0.0,
-    sample_weight: Any = None,
-    classes: Any = None,
-    init: LinearModel | None = None,
-    mesh: Any = None,
-    **options: Any,
-) -> tuple[LinearModel, Info]:
-    """Minimise ½ Σᵢ ‖w·xᵢ + b - yᵢ‖² + ½ ridge ‖w‖² + lasso ‖w‖₁.
+def _task(y: Any, options: Options) -> Task:
+    y = on_host(y)
+    numbers = y.ndim == 2 or np.issubdtype(y.dtype, np.number)
+    return "targets" if numbers and options.get("classes") is None else "labels"
 
-    Numbers in `y` are the targets of a regression. Strings, booleans and any `y` that
-    comes with `classes` are labels, and each class is fitted as +1 against -1. `X` is
-    (n, d), dense or sparse; `options` are those of `Settings`.
+
+@driven(_task, **LINEAR_FIT)
+def fit_least_squares(
+    data: Data, *, ridge: Scalar = 0.0, lasso: Scalar = 0.0, settings: Settings
+) -> tuple[LinearModel, Info]:
+    """Fit least squares, ridge regression or the lasso.
+
+        minimise  ½ Σᵢ weightᵢ · ‖w·xᵢ + b - yᵢ‖² + ½ ridge ‖w‖² + lasso ‖w‖₁
+
+    Args:
+        X: (n, d) rows, dense or sparse.
+        y: (n,) or (n, k) targets. Strings, booleans and any `y` that comes with `classes` are
+            labels, and each class is fitted as +1 against -1.
+        ridge, lasso: the penalties. Without either, `w` has the least norm of all solutions.
+
+    Returns:
+        The model, and an `Info` whose residual is the relative duality gap.
 
     >>> model, info = fit_least_squares([[0.0], [1.0], [2.0]], [1, 3, 5])
     >>> model.w.round(6).tolist(), model.b.round(6).tolist()
     ([2.0], 1.0)
     """
-    y = y if is_traced(y) else np.asarray(y)
-    options |= {"ridge": ridge, "lasso": lasso, "init": init, "mesh": mesh}
-    with speaking_for(fit_least_squares, options):
-        if classes is None and (y.ndim == 2 or np.issubdtype(y.dtype, np.number)):
-            return _regress(X, y, sample_weight=sample_weight, **options)
-        return _classify(X, y, sample_weight=sample_weight, classes=classes, **options)
+    return fit_model(data, _targets(data), _criterion(ridge, lasso), settings)
 
 
+@lenient()
 def least_squares_loss(
     model: LinearModel,
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: Labels,
     *,
-    ridge: Any = 0.0,
-    lasso: Any = 0.0,
-    sample_weight: Any = None,
+    ridge: Scalar = 0.0,
+    lasso: Scalar = 0.0,
+    sample_weight: Vector | None = None,
 ) -> Array:
-    """The objective of `fit_least_squares`, as a pure function of the model."""
+    """The objective of `fit_least_squares`, as a pure function of the model.
+
+    Args:
+        model: a linear model.
+        X, y: (n, d) rows, dense or sparse, and their (n,) targets or labels.
+        ridge, lasso: as in the fit.
+        sample_weight: (n,) weights.
+
+    Returns:
+        The objective; NaN if traced input is invalid.
+
+    >>> import jaxclf as jc
+    >>> model, _ = fit_least_squares([[0.0], [1.0]], [1, 3])
+    >>> round(float(jc.linear.least_squares_loss(model, [[2.0]], [7])), 4)
+    2.0
+    """
     if model.classes is None:
         data = with_targets(X, y, sample_weight)
     else:
         data = labelled(X, y, sample_weight, model.classes)
     return _criterion(ridge, lasso).total(model, data, _targets(data))
-
-
-@accepts_mesh
-def _regress(X: Any, y: Any, *, sample_weight: Any, **options: Any) -> tuple[LinearModel, Info]:
-    return _fit(with_targets(X, y, sample_weight), **options)
-
-
-@accepts_mesh
-def _classify(
-    X: Any, y: Any, *, sample_weight: Any, classes: Any, **options: Any
-) -> tuple[LinearModel, Info]:
-    return _fit(labelled(X, y, sample_weight, classes), **options)
-
-
-def _fit(data: Data, ridge: Any, lasso: Any, **options: Any) -> tuple[LinearModel, Info]:
-    return fit_model(data, _targets(data), _criterion(ridge, lasso), Settings(**options))
 
 
 def _targets(data: Data) -> Array:
@@ -87,6 +88,6 @@ def _targets(data: Data) -> Array:
     return signs(data) if len(data.classes) == 2 else 2.0 * one_hot(data) - 1
 
 
-def _criterion(ridge: Any, lasso: Any) -> Criterion:
+def _criterion(ridge: Scalar, lasso: Scalar) -> Criterion:
     valid = positive("ridge", ridge, zero=True) & positive("lasso", lasso, zero=True)
-    return Criterion(Squares, 1.0, ridge, lasso if is_traced(lasso) or lasso else None, valid)
+    return Criterion(Squares, 1.0, ridge, None if certainly(on_host(lasso) == 0) else lasso, valid)

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from jaxclf.core.arrays import Array
+from jaxclf.core.arrays import Array, lenient
 from jaxclf.core.data import Data, labelled
+from jaxclf.core.driver import driven
 from jaxclf.core.info import Info
-from jaxclf.core.members import MEMBER_FITS, Members
-from jaxclf.core.mesh import accepts_mesh
+from jaxclf.core.members import Members
+from jaxclf.core.types import Labels, Matrix, Scalar, Vector
 from jaxclf.linear.criterion import Criterion, one_hot, signs
-from jaxclf.linear.fitting import fit_columns, fit_model
+from jaxclf.linear.fitting import LINEAR_FIT, fit_columns, fit_model
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers.newton.terms import Logistic, Softmax
@@ -16,58 +17,72 @@ from jaxclf.solvers.newton.terms import Logistic, Softmax
 __all__ = ["fit_logistic", "logistic_loss"]
 
 
-@accepts_mesh
+@driven("labels", solves_members=True, **LINEAR_FIT)
 def fit_logistic(
-    X: Any,
-    y: Any,
+    data: Data,
+    members: Members | None,
     *,
-    C: Any = 1.0,
-    l1_ratio: Any = 0.0,
-    sample_weight: Any = None,
-    classes: Any = None,
-    init: LinearModel | None = None,
-    **options: Any,
+    C: Scalar = 1.0,
+    l1_ratio: Scalar = 0.0,
+    settings: Settings,
 ) -> tuple[LinearModel, Info]:
-    """Minimise C Σᵢ -log p(yᵢ | xᵢ) + ½ (1 - l1_ratio) ‖w‖² + l1_ratio ‖w‖₁.
+    """Fit logistic regression, or softmax regression for more than two classes.
 
-    p is the sigmoid of `w·x + b` for two classes, and the softmax of a score per class for more.
-    `C=inf` drops the penalty. `X` is (n, d), dense or sparse; `options` are those of `Settings`.
+        minimise  C Σᵢ -weightᵢ · log p(yᵢ | xᵢ) + ½ (1 - l1_ratio) ‖w‖² + l1_ratio ‖w‖₁
+
+    p is the sigmoid of `w·x + b`, or the softmax of one such score for each class.
+
+    Args:
+        X, y: (n, d) rows, dense or sparse, and their (n,) labels.
+        C: the weight of the loss; `inf` drops the penalty.
+        l1_ratio: the share of L1 in the penalty.
+
+    Returns:
+        The model, and an `Info` whose residual is the relative duality gap.
 
     >>> import jaxclf as jc
     >>> model, info = fit_logistic([[0.0], [1.0], [3.0], [4.0]], ["no", "no", "yes", "yes"])
     >>> jc.predict_proba(model, [[2.0]]).round(3).tolist()
     [[0.5, 0.5]]
     """
-    data = labelled(X, y, sample_weight, classes)
-    return fit_model(data, *_problem(data, C, l1_ratio), Settings(init, **options))
+    if members:
+        criterion = Criterion.of(Logistic, C, l1_ratio)
+        return fit_columns(data, members.signs(data.y), criterion, settings)
+    return fit_model(data, *_problem(data, C, l1_ratio), settings)
 
 
+@lenient()
 def logistic_loss(
     model: LinearModel,
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: Labels,
     *,
-    C: Any = 1.0,
-    l1_ratio: Any = 0.0,
-    sample_weight: Any = None,
+    C: Scalar = 1.0,
+    l1_ratio: Scalar = 0.0,
+    sample_weight: Vector | None = None,
 ) -> Array:
-    """The objective of `fit_logistic`, as a pure function of the model."""
+    """The objective of `fit_logistic`, as a pure function of the model.
+
+    Args:
+        model: a linear model.
+        X, y: (n, d) rows, dense or sparse, and their (n,) labels.
+        C, l1_ratio: as in the fit.
+        sample_weight: (n,) weights.
+
+    Returns:
+        The objective; NaN if traced input is invalid.
+
+    >>> import jaxclf as jc
+    >>> model, _ = fit_logistic([[0.0], [0.0]], [0, 1])
+    >>> round(float(jc.linear.logistic_loss(model, [[0.0]], [1])), 4)
+    0.6931
+    """
     data = labelled(X, y, sample_weight, model.classes)
     target, criterion = _problem(data, C, l1_ratio)
     return criterion.total(model, data, target)
 
 
-def _problem(data: Data, C: Any, l1_ratio: Any) -> tuple[Array, Criterion]:
+def _problem(data: Data, C: Any, l1_ratio: Scalar) -> tuple[Array, Criterion]:
     if len(data.classes or ()) == 2:
         return signs(data), Criterion.of(Logistic, C, l1_ratio)
     return one_hot(data), Criterion.of(Softmax, C, l1_ratio)
-
-
-def _fit_members(
-    data: Data, members: Members, *, C: Any = 1.0, l1_ratio: Any = 0.0, **options: Any
-) -> tuple[LinearModel, Info]:
-    criterion = Criterion.of(Logistic, C, l1_ratio)
-    return fit_columns(data, members.signs(data.y), criterion, Settings(**options))
-
-
-MEMBER_FITS[fit_logistic] = _fit_members

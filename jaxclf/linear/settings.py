@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from jaxclf.core.arrays import Array
 from jaxclf.core.data import positive
+from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
+from jaxclf.core.types import Key, Optimizer, Scalar
+from jaxclf.kernels import FeatureMap
 
 __all__ = ["Settings"]
 
@@ -19,21 +21,23 @@ class Settings:
         tol: how far above its minimum the objective may end, relatively. By default 1e-4, and
             nearly all digits if the problem is small or in float64; 1e-3 with an optimizer.
         max_steps: the most Newton steps.
-        optimizer: an optax transformation to train with, in place of Newton's method. It runs for
-            at most `epochs`, on all rows or on minibatches of `batch_size` shuffled by `key`.
+        progress: whether to report on standard error.
+        optimizer: an optax transformation to train with, in place of Newton's method.
+        epochs, batch_size, key: it runs for at most `epochs`, on all rows or on minibatches of
+            `batch_size` that `key` shuffles.
         features: a `FeatureMap`; Newton's method then fits `features(X)`, without storing it.
     """
 
-    init: Any = None
+    init: Model | None = None
     bias: bool = static(default=True)
-    tol: Any = None
-    max_steps: Any = 1000
+    tol: Scalar | None = None
+    max_steps: int = 1000
     progress: bool = static(default=False)
-    optimizer: Any = static(default=None)
+    optimizer: Optimizer | None = static(default=None)
     epochs: int = static(default=1000)
     batch_size: int | None = static(default=None)
-    key: Array | None = None
-    features: Any = None
+    key: Key | None = None
+    features: FeatureMap | None = None
 
     def width(self, X: Any) -> int:
         """The number of weights of each score."""

@@ -1,16 +1,18 @@
 """Folds as masks over the rows, so that every fold's fit has the same shapes."""
 
 import numbers
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, namespace, on_host
+from jaxclf.core.arrays import Array, is_traced, lenient, namespace, on_host
 from jaxclf.core.data import require
 from jaxclf.core.pytree import pytree
+from jaxclf.core.types import Key, Labels, Vector
 
-__all__ = ["Folds", "resolve_folds", "stratified_folds"]
+__all__ = ["Folds", "FoldsLike", "resolve_folds", "stratified_folds"]
 
 
 @pytree
@@ -24,13 +26,31 @@ class Folds:
         return len(self.train)
 
 
+class _Splitter(Protocol):
+    def get_n_splits(self) -> int: ...
+
+
+#: A number of folds, a scikit-learn splitter, pairs of training and test rows, or `Folds`.
+type FoldsLike = int | _Splitter | Iterable[tuple[Vector, Vector]] | Folds
+
+
+@lenient()
 def stratified_folds(
-    y: Any, count: int = 5, *, key: Array | None = None, sample_weight: Any = None
+    y: Labels, count: int = 5, *, key: Key | None = None, sample_weight: Vector | None = None
 ) -> Folds:
     """Deal the rows of each label evenly to `count` folds; rows without weight go last.
 
     Without a `key` to shuffle by, these are the folds of scikit-learn's `StratifiedKFold`.
     Targets that never repeat are dealt out in turn, and rows of several targets in blocks.
+
+    Args:
+        y: (n,) labels.
+        count: the number of folds.
+        key: shuffles the rows first.
+        sample_weight: (n,) weights, of which only the zeros count.
+
+    Returns:
+        The `Folds`.
 
     >>> stratified_folds(["a", "a", "b", "b"], 2).test.astype(int).tolist()
     [[1, 0, 1, 0], [0, 1, 0, 1]]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,16 +12,16 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, is_staged, is_traced, namespace, on_host
 from jaxclf.core.data import unlabelled
+from jaxclf.core.fit import Fit, FitFunction, resolve
 from jaxclf.core.info import Info
-from jaxclf.core.members import Fit, stack_rows, without_partials
+from jaxclf.core.members import stack_rows
 from jaxclf.core.model import Model
 from jaxclf.core.sparse import is_sparse
 from jaxclf.core.threads import in_parallel
 from jaxclf.kernels import RBF
-from jaxclf.multiclass import OneVsOne, OneVsRest
 from jaxclf.selection.folds import Folds, resolve_folds
 
-__all__ = ["Study", "fit_options", "innermost", "takes_labels", "unwrap"]
+__all__ = ["Study", "fit_options"]
 
 _KERNEL_FIELDS = ("gamma", "coef0", "degree")
 
@@ -96,11 +95,11 @@ class Study(NamedTuple):
         return stack_rows([np.flatnonzero(test) for test in self.folds.test])
 
 
-def fit_options(fit: Any, options: dict[str, Any]) -> dict[str, Any]:
+def fit_options(fit: FitFunction, options: dict[str, Any]) -> dict[str, Any]:
     """`options` with `gamma`, `coef0` and `degree` put in the kernel, unless `fit` takes them."""
-    fit, bound, _ = innermost(fit)
-    kernel = options.get("kernel") or bound.get("kernel")
-    names = (options.keys() & _KERNEL_FIELDS) - inspect.signature(fit).parameters.keys()
+    known, bound = resolve(fit, options)
+    kernel = bound.get("kernel")
+    names = (options.keys() & _KERNEL_FIELDS) - known.abilities.keywords
     if not names:
         return options
     fields, kernel = {name: options[name] for name in names}, kernel or RBF(1.0)
@@ -108,40 +107,6 @@ def fit_options(fit: Any, options: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(f"The kernel {type(kernel).__name__} has no {min(lacking)}.")
     rest = {name: value for name, value in options.items() if name not in fields}
     return rest | {"kernel": dataclasses.replace(kernel, **fields)}
-
-
-def innermost(fit: Any) -> tuple[Any, dict[str, Any], bool]:
-    """The fit inside all combinators, the keywords bound on the way, and if one is an ensemble."""
-    bound: dict[str, Any] = {}
-    ensemble = False
-    while isinstance(fit, functools.partial):  # A combinator's last function is the fit inside it.
-        bound, ensemble = fit.keywords | bound, ensemble or unwrap(fit)[0] is not None
-        fit = next(filter(callable, reversed((fit.func, *fit.args))))
-    return fit, bound, ensemble
-
-
-def takes_labels(fit: Fit, y: Any, options: dict[str, Any]) -> bool:
-    """Whether `fit` reads `y` as labels. The folds are dealt before there is a model to ask."""
-    from jaxclf.linear import fit_least_squares  # `import jaxclf` must load no model.
-
-    fit, bound, ensemble = innermost(fit)
-    y, options = on_host(y), bound | options
-    if ensemble or options.get("classes") is not None or y.dtype.kind not in "iuf":
-        return True
-    if (options.get("head") or getattr(options.get("init"), "head", None)) == "regression":
-        return False
-    if getattr(fit, "__module__", "").startswith("jaxclf."):
-        return fit is not fit_least_squares and "classes" in inspect.signature(fit).parameters
-    return is_traced(y) or not (y % 1).any()
-
-
-def unwrap(fit: Fit) -> tuple[Any, Fit, dict[str, Any]]:
-    """The kind of ensemble that a fit makes, or None; the fit inside; and its bound keywords."""
-    ensemble: Any = None
-    keywords: dict[str, Any] = {}
-    if isinstance(fit, functools.partial) and fit.args[:1] in ((OneVsOne,), (OneVsRest,)):
-        (ensemble, fit), keywords = fit.args, fit.keywords
-    return ensemble, *without_partials(fit, keywords)
 
 
 def _without_history(info: Info) -> Info:

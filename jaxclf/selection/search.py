@@ -7,14 +7,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
-from jaxclf.core.arrays import Array, is_staged
+from jaxclf.core.arrays import is_staged, lenient
+from jaxclf.core.fit import Fit, FitFunction, resolve
 from jaxclf.core.info import ConvergenceWarning, FitError, Info
-from jaxclf.core.members import Fit
 from jaxclf.core.model import Model
 from jaxclf.core.threads import in_parallel, spread_over
-from jaxclf.selection.held_out import Study, fit_options, takes_labels
+from jaxclf.core.types import Key, Labels, Matrix, Vector
+from jaxclf.selection.folds import FoldsLike
+from jaxclf.selection.held_out import Study, fit_options
 from jaxclf.selection.metrics import Metric, accuracy, r_squared, sense
+from jaxclf.selection.paths import score_paths
 from jaxclf.selection.validation import judge_by
 
 __all__ = ["GridSearch", "grid_search"]
@@ -55,38 +59,47 @@ class GridSearch:
         return f"GridSearch(best_params={self.best_params}, best_score={self.best_score:.4f})"
 
 
+@lenient()
 def grid_search(
-    fit: Fit,
-    X: Any,
-    y: Any,
+    fit: FitFunction,
+    X: Matrix,
+    y: Labels,
     grid: Mapping[str, Any],
     *,
-    folds: Any = 5,
+    folds: FoldsLike = 5,
     metric: Metric | None = None,
-    fold_key: Array | None = None,
-    sample_weight: Any = None,
-    mesh: Any = None,
+    fold_key: Key | None = None,
+    sample_weight: Vector | None = None,
+    mesh: Mesh | None = None,
     refit: bool = True,
     progress: bool = False,
     **options: Any,
 ) -> GridSearch:
     """Cross-validate every combination of the values in `grid`, and refit at the best score.
 
-    `grid` maps keywords of `fit`, or `gamma`, `coef0` and `degree` of its kernel, to their values.
-    The other arguments are those of `cross_validate`. A point where a fit fails scores NaN.
-    The best is the lowest `log_loss` or `squared_error`, and the highest of any other metric.
+    The best is the lowest `log_loss` or `squared_error`, and the highest of any other metric. A
+    point where a fit fails scores NaN.
+
+    Args:
+        fit, X, y: any fit, (n, d) rows, and their (n,) labels or targets.
+        grid: keywords of `fit`, or `gamma`, `coef0` and `degree` of its kernel, to their values.
+        folds, metric, fold_key, sample_weight, mesh, **options: as in `cross_validate`.
+        refit: whether to fit all rows at the best point.
+        progress: whether to report on standard error.
+
+    Returns:
+        A `GridSearch`.
 
     >>> import jaxclf as jc
     >>> X, y = [[0.0], [1.0], [8.0], [9.0], [16.0], [17.0]], [0, 0, 1, 1, 0, 0]
     >>> grid_search(jc.svm.fit, X, y, {"C": [0.01, 10.0], "gamma": [0.1]}, folds=2).best_params
     {'C': 10.0, 'gamma': 0.1}
     """
-    from jaxclf.selection.svm_grid import score_paths  # `import jaxclf` must load no model.
-
     if not isinstance(grid, Mapping):
         raise ValueError(f"grid must map names to lists of values, but is {grid!r}.")
     axes = {name: _values(name, values, options) for name, values in grid.items()}
-    study = Study.of(X, y, sample_weight, folds, fold_key, takes_labels(fit, y, options))
+    fit, options = resolve(fit, options)
+    study = Study.of(X, y, sample_weight, folds, fold_key, fit.takes_labels(y, options))
     if is_staged(study, axes, options):
         raise ValueError(
             "grid_search needs concrete input; under a transformation, vmap cross_validate."

@@ -11,16 +11,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_staged, namespace, precision, working_dtype
+from jaxclf.core.arrays import Array, is_staged, lenient, namespace, precision, working_dtype
 from jaxclf.core.certify import may_be_rounding
 from jaxclf.core.data import as_real
+from jaxclf.core.fit import FitFunction, resolve
 from jaxclf.core.info import ConvergenceWarning, FitError, Info, Status
 from jaxclf.core.labels import encode
-from jaxclf.core.members import Fit
 from jaxclf.core.model import Model, decision_function
 from jaxclf.core.threads import in_parallel, report
+from jaxclf.core.types import Key, Labels, Matrix, Optimizer, Vector
 from jaxclf.multiclass import OneVsOne
-from jaxclf.selection.held_out import Judge, Study, fit_options, takes_labels
+from jaxclf.selection.folds import FoldsLike
+from jaxclf.selection.held_out import Judge, Study, fit_options
 from jaxclf.selection.metrics import Metric, accuracy, log_loss, sense, squared_error
 from jaxclf.selection.validation import judge_by
 
@@ -46,18 +48,19 @@ class Tuning:
     info: Info | None = dataclasses.field(default=None, repr=False)
 
 
+@lenient()
 def tune(
-    fit: Fit,
-    X: Any,
-    y: Any,
+    fit: FitFunction,
+    X: Matrix,
+    y: Labels,
     params: Mapping[str, Any],
     *,
     steps: int = 50,
-    optimizer: Any = None,
+    optimizer: Optimizer | None = None,
     objective: Metric | None = None,
-    folds: Any = 5,
-    fold_key: Array | None = None,
-    sample_weight: Any = None,
+    folds: FoldsLike = 5,
+    fold_key: Key | None = None,
+    sample_weight: Vector | None = None,
     refit: bool = True,
     progress: bool = False,
     **options: Any,
@@ -65,14 +68,19 @@ def tune(
     """Minimise the mean held-out loss over `params`, by differentiating through `fit`.
 
     Args:
+        fit, X, y: a differentiable fit, (n, d) rows, and their (n,) labels or targets.
         params: first values of some of `fit`'s keywords, each any pytree of numbers, such as a
             kernel. A leaf with a positive entry and no negative one is tuned by its logarithm.
-        optimizer: an optax transformation, by default `optax.adam(0.1)`, to run for `steps`.
+        steps, optimizer: an optax transformation, by default `optax.adam(0.1)`, and its updates.
         objective: `objective(y, scores, weight)`, in JAX. By default `log_loss`, of each pair for
             one-vs-one, or `squared_error` for targets. Of `r_squared` or `accuracy`, the loss is
             the negative; `accuracy` has no gradient, so it picks among the default's steps.
+        folds, fold_key, sample_weight, **options: as in `cross_validate`.
+        refit: whether to fit all rows at the best point.
+        progress: whether to report on standard error.
 
-    The other arguments are those of `cross_validate`.
+    Returns:
+        A `Tuning`.
 
     >>> import jaxclf as jc
     >>> X, y = [[float(x)] for x in range(8)], [0, 0, 0, 0, 1, 1, 1, 1]
@@ -82,11 +90,12 @@ def tune(
     """
     if not isinstance(steps, int) or steps < 0:
         raise ValueError(f"steps must be a non-negative integer, but is {steps!r}.")
-    study = Study.of(X, y, sample_weight, folds, fold_key, takes_labels(fit, y, options))
-    if is_staged(study, params, options):
-        raise ValueError("tune needs concrete input; under a transformation, use cross_validate.")
     if twice := params.keys() & options.keys():
         raise ValueError(f"{min(twice)} is given both in params and as a keyword.")
+    fit, options = resolve(fit, options)
+    study = Study.of(X, y, sample_weight, folds, fold_key, fit.takes_labels(y, options))
+    if is_staged(study, params, options):
+        raise ValueError("tune needs concrete input; under a transformation, use cross_validate.")
     dtype = working_dtype(study.X)
     # A list is one array, as it is for a kernel's gamma.
     first = jax.tree.map(

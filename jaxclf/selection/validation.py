@@ -3,16 +3,19 @@
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
-from jaxclf.core.arrays import Array, namespace
+from jaxclf.core.arrays import Array, lenient, namespace
 from jaxclf.core.data import as_real
+from jaxclf.core.fit import FitFunction, resolve
 from jaxclf.core.info import Info
 from jaxclf.core.labels import encode
-from jaxclf.core.members import Fit
 from jaxclf.core.model import Model, decision_function, predict_proba
 from jaxclf.core.pytree import pytree
 from jaxclf.core.threads import spread_over
-from jaxclf.selection.held_out import Judge, Study, fit_options, takes_labels
+from jaxclf.core.types import Key, Labels, Matrix, Vector
+from jaxclf.selection.folds import FoldsLike
+from jaxclf.selection.held_out import Judge, Study, fit_options
 from jaxclf.selection.metrics import Metric, accuracy, log_loss, r_squared
 
 __all__ = ["CrossValidation", "cross_validate", "judge_by"]
@@ -33,22 +36,24 @@ class CrossValidation:
         return self.scores.mean(-1)
 
 
+@lenient()
 def cross_validate(
-    fit: Fit,
-    X: Any,
-    y: Any,
+    fit: FitFunction,
+    X: Matrix,
+    y: Labels,
     *,
-    folds: Any = 5,
+    folds: FoldsLike = 5,
     metric: Metric | None = None,
-    fold_key: Array | None = None,
-    sample_weight: Any = None,
-    mesh: Any = None,
+    fold_key: Key | None = None,
+    sample_weight: Vector | None = None,
+    mesh: Mesh | None = None,
     **options: Any,
 ) -> CrossValidation:
     """Fit on all but each fold, and measure on that fold. Works under `jit`, `vmap` and `grad`.
 
     Args:
         fit: any fit that takes `sample_weight`, by which it is told the fold.
+        X, y: (n, d) rows, and their (n,) labels or targets.
         folds: a number of `stratified_folds` (of blocks of rows for a regression), a scikit-learn
             splitter, pairs of training and test rows, or `Folds`.
         metric: `metric(y, scores, weight)`; by default `accuracy`, or `r_squared` for targets.
@@ -57,12 +62,16 @@ def cross_validate(
         mesh: a `jax.sharding.Mesh`; concrete folds are spread over its devices.
         **options: passed to `fit`. `gamma`, `coef0` and `degree` go into its kernel.
 
+    Returns:
+        A `CrossValidation`, with (folds,) scores.
+
     >>> import jaxclf as jc
     >>> X, y = [[0.0], [1.0], [8.0], [9.0]], ["low", "low", "high", "high"]
     >>> cross_validate(jc.svm.fit, X, y, folds=2, gamma=0.1).scores.tolist()
     [1.0, 1.0]
     """
-    study = Study.of(X, y, sample_weight, folds, fold_key, takes_labels(fit, y, options))
+    fit, options = resolve(fit, options)
+    study = Study.of(X, y, sample_weight, folds, fold_key, fit.takes_labels(y, options))
     judge = judge_by(study, metric, accuracy, r_squared)
     with spread_over(mesh):
         return CrossValidation(*study.run_all(fit, fit_options(fit, options), judge))

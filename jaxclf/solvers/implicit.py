@@ -13,6 +13,8 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
+from jaxclf.core.arrays import lenient
+
 LinearSolver = Callable[[Any, Any, Any, Any], Any]
 
 
@@ -40,6 +42,7 @@ def _attach(conditions: Any, linear_solver: Any, solution: Any, parameters: Any)
     return solution
 
 
+@lenient()
 def _attach_jvp(conditions: Any, linear_solver: Any, primals: Any, tangents: Any) -> Any:
     parameters = primals[1]
     solution = _attach(conditions, linear_solver, *primals)

@@ -14,6 +14,7 @@ from jaxclf.core.arrays import (
     constant,
     is_staged,
     is_traced,
+    lenient,
     namespace,
     on_host,
     pad_rows,
@@ -22,17 +23,18 @@ from jaxclf.core.arrays import (
 )
 from jaxclf.core.certify import judged_against
 from jaxclf.core.data import Data, labelled
-from jaxclf.core.info import Info, Status, conclude
+from jaxclf.core.driver import driven
+from jaxclf.core.info import Info, Status, flag_invalid
 from jaxclf.core.invalid import nan_unless
 from jaxclf.core.loop import solve
-from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.sparse import dense
+from jaxclf.core.types import Labels, Matrix, Scalar, Vector
 from jaxclf.kernels import Kernel, Linear, Precomputed
 from jaxclf.kernels.rescoring import rescore
 from jaxclf.kernels.standard import Lookup
 from jaxclf.linear.criterion import Criterion, one_hot
 from jaxclf.linear.exact import state_objective, state_problem
-from jaxclf.linear.fitting import descend, descent_tol, fit_model, sink_absent
+from jaxclf.linear.fitting import LINEAR_FIT, descend, descent_tol, fit_model, sink_absent
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers import transfer
@@ -50,32 +52,32 @@ __all__ = ["crammer_singer_loss", "fit_crammer_singer"]
 _KERNEL_TOL, _FEW_ROWS = 1e-3, 512
 
 
-@accepts_mesh
+@driven("labels", **LINEAR_FIT)
 def fit_crammer_singer(
-    X: Any,
-    y: Any,
-    *,
-    C: Any = 1.0,
-    kernel: Kernel | None = None,
-    sample_weight: Any = None,
-    classes: Any = None,
-    init: Any = None,
-    **options: Any,
-) -> tuple[Any, Info]:
-    """Minimise ½ Σⱼ ‖wⱼ‖² + C Σᵢ maxⱼ (sⱼ(xᵢ) + [j ≠ yᵢ] - s_yᵢ(xᵢ)), where sⱼ(x) = wⱼ·φ(x) + bⱼ.
+    data: Data, *, C: Scalar = 1.0, kernel: Kernel | None = None, settings: Settings
+) -> tuple[LinearModel | KernelModel, Info]:
+    """Fit Crammer and Singer's (2001) multiclass SVM, with an unpenalised bias for each class.
 
-    Each class has an unpenalised bias, with a kernel too. Without a kernel the result is a
-    `LinearModel`. With one it is a `KernelModel`, and `tol` and `info.objective` are as in
-    `jc.svm.fit`. Two classes give the one score s₂ - s₁, which is the binary SVM's at 2C. `X` is
-    (n, d), dense or sparse; `options` are those of `jc.linear.Settings`.
+        minimise  ½ Σⱼ ‖wⱼ‖² + C Σᵢ weightᵢ · maxⱼ (sⱼ(xᵢ) + [j ≠ yᵢ] - s_yᵢ(xᵢ))
+        where     sⱼ(x) = wⱼ·φ(x) + bⱼ
+
+    Two classes give the one score s₂ - s₁, which is the binary SVM's at 2C.
+
+    Args:
+        X, y: (n, d) rows, dense or sparse, and their (n,) labels.
+        C: the cost of a margin violation.
+        kernel: with one, `tol` and `info.objective` are as in `jc.svm.fit`.
+
+    Returns:
+        A `LinearModel`, or with a kernel a `KernelModel`; and its `Info`.
 
     >>> import jaxclf as jc
     >>> model, info = fit_crammer_singer([[0.0], [2.0], [4.0]], ["a", "b", "c"], C=10.0)
     >>> jc.predict(model, [[0.9], [1.1], [3.1]]).tolist()
     ['a', 'b', 'c']
     """
-    data, criterion = labelled(X, y, sample_weight, classes), Criterion.of(CrammerSinger, C)
-    settings = Settings(_by_class(init), **options)
+    criterion = Criterion.of(CrammerSinger, C)
+    settings = replace(settings, init=_by_class(settings.init))
     model: Any
     if kernel is None:
         model, info = fit_model(data, one_hot(data), criterion, settings)
@@ -86,10 +88,32 @@ def fit_crammer_singer(
     return model, info
 
 
+@lenient()
 def crammer_singer_loss(
-    model: Any, X: Any, y: Any, *, C: Any = 1.0, sample_weight: Any = None
+    model: LinearModel | KernelModel,
+    X: Matrix,
+    y: Labels,
+    *,
+    C: Scalar = 1.0,
+    sample_weight: Vector | None = None,
 ) -> Array:
-    """The objective of `fit_crammer_singer`, as a pure function of a linear or kernel model."""
+    """The objective of `fit_crammer_singer`, as a pure function of a linear or kernel model.
+
+    Args:
+        model: a linear or kernel model.
+        X, y: (n, d) rows, dense or sparse, and their (n,) labels.
+        C: as in the fit.
+        sample_weight: (n,) weights.
+
+    Returns:
+        The objective; NaN if traced input is invalid.
+
+    >>> import jaxclf as jc
+    >>> X, y = [[0.0], [2.0], [4.0]], ["a", "b", "c"]
+    >>> model, _ = fit_crammer_singer(X, y, C=10.0)
+    >>> round(float(jc.svm.crammer_singer_loss(model, X, y, C=10.0)), 3)
+    1.0
+    """
     data, model = labelled(X, y, sample_weight, model.classes), _by_class(model)
     criterion = Criterion.of(CrammerSinger, C)
     if isinstance(model, LinearModel):
@@ -154,7 +178,7 @@ def _fit_kernel(
     vectors, coef = (as_leaf(pad_rows(array[kept], size)) for array in (points, coef))
     places = row_numbers(pad_rows(kept + 1, size) - 1, n)
     model = KernelModel(kernel, vectors, coef, bias, origin, places, width, data.classes)
-    return model, conclude(info, valid)
+    return model, flag_invalid(info, valid)
 
 
 def _certified(

@@ -1,17 +1,17 @@
 """From a formulation's dual problem to a model: what all kernel SVM fits share."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, as_leaf, is_staged, is_traced, matmul, on_host
+from jaxclf.core.arrays import Array, as_leaf, is_staged, namespace, on_host, product
 from jaxclf.core.data import Data, positive, require
 from jaxclf.core.info import Info, flag_invalid
 from jaxclf.core.members import Members
 from jaxclf.core.sparse import dense
+from jaxclf.core.types import Scalar
 from jaxclf.kernels import RBF, Kernel, Precomputed, scale_gamma
 from jaxclf.solvers.qp.state import default_cache_mb
 from jaxclf.svm import concrete, traced
@@ -21,34 +21,57 @@ from jaxclf.svm.model import KernelModel
 _ASYMMETRY = 1e-4  # Of a row's norm; far more than float32 rounds a kernel value by.
 
 
+@dataclass(frozen=True)
+class DualSettings:
+    """The options that all kernel SVMs take.
+
+    Attributes:
+        kernel: by default RBF at `jc.kernels.scale_gamma`.
+        tol: the largest violation of optimality that is left, as in LIBSVM.
+        init: a model fitted on the same rows, to start from.
+        max_steps: the most SMO steps; by default 1,000 for each row, and at least ten million.
+        cache_mb: the memory for kernel values; by default 1,024, or a quarter of an accelerator's.
+        progress: whether to report on standard error.
+    """
+
+    kernel: Kernel | None = None
+    tol: Scalar = 1e-3
+    init: KernelModel | None = None
+    max_steps: int | None = None
+    cache_mb: float | None = None
+    progress: bool = False
+
+    def budget_mb(self) -> float:
+        return default_cache_mb() if self.cache_mb is None else self.cache_mb
+
+
 def fit_dual(
-    data: Data,
-    members: Members | None,
-    formulation: Formulation,
-    *,
-    kernel: Kernel | None = None,
-    tol: Any = 1e-3,
-    max_steps: int | None = None,
-    cache_mb: float | None = None,
-    init: KernelModel | None = None,
-    progress: bool = False,
+    data: Data, members: Members | None, formulation: Formulation, settings: DualSettings
 ) -> tuple[KernelModel, Info]:
     """Solve each member's dual. The model has a score column, and the info an entry, for each."""
-    kernel, valid = resolve_kernel(kernel, data)
-    cache_mb = default_cache_mb() if cache_mb is None else cache_mb
-    valid &= positive("tol", tol) & positive("cache_mb", cache_mb)
+    job, valid = state_job(data, members, formulation, settings)
+    # Support vectors can be counted, and float64 taken up, only if nothing is traced.
+    if is_staged(data, formulation, job.kernel, job.tol, job.init):
+        model, info = traced.fit(job)
+        return model, flag_invalid(info, valid)
+    return concrete.fit(job, settings.progress)
+
+
+def state_job(
+    data: Data, members: Members | None, formulation: Formulation, settings: DualSettings
+) -> tuple[Job, Any]:
+    """The job with its defaults filled in, and whether it is valid."""
+    kernel, valid = resolve_kernel(settings.kernel, data)
+    tol, init, max_steps = settings.tol, settings.init, settings.max_steps
     if max_steps is None:
         max_steps = max(10_000_000, 1000 * data.X.shape[0])
+    cache_mb = settings.budget_mb()
+    valid &= positive("tol", tol) & positive("cache_mb", cache_mb)
     valid &= positive("max_steps", max_steps)
     if init is not None and not isinstance(init, KernelModel):
         raise TypeError(f"init must be a kernel SVM's model, not a {type(init).__name__}.")
-    job = Job(
-        data, members, formulation, kernel, tol, min(max_steps, 2**31 - 2**16), cache_mb, init
-    )
-    if is_staged(data, formulation, kernel, tol, init):
-        model, info = traced.fit(job)
-        return model, flag_invalid(info, valid)
-    return concrete.fit(job, progress)
+    max_steps = min(max_steps, 2**31 - 2**16)
+    return Job(data, members, formulation, kernel, tol, max_steps, cache_mb, init), valid
 
 
 def resolve_kernel(kernel: Kernel | None, data: Data) -> tuple[Kernel, Any]:
@@ -71,7 +94,7 @@ def _check_symmetry(K: Array) -> Any:
     """Compare K with its transpose by their products with one vector, which copies neither."""
     probe = np.random.default_rng(0).uniform(1, 2, len(K)).astype(K.dtype)
     probe[::2] *= -1
-    xp, product = (jnp, matmul) if is_traced(K) else (np, np.matmul)
+    xp = namespace(K)
     with np.errstate(all="ignore"):  # An overflow is reported by the fit.
         uneven = abs(product(K, probe) - product(probe, K)) > _ASYMMETRY * xp.sqrt(xp.vecdot(K, K))
     return require(

@@ -1,94 +1,84 @@
 """The kernel support vector classifier."""
 
-from typing import Any
+import functools
 
 import numpy as np
 
-from jaxclf.core.arrays import Array, namespace, on_host, precision
-from jaxclf.core.data import Data, labelled, positive
-from jaxclf.core.info import Info, conclude
-from jaxclf.core.members import MEMBER_FITS, SPREAD_FITS, Members
-from jaxclf.core.mesh import accepts_mesh
-from jaxclf.core.pytree import pytree
-from jaxclf.kernels import Kernel
-from jaxclf.solvers.qp.box import Box
-from jaxclf.svm.dual import fit_dual, single
-from jaxclf.svm.job import Formulation
+from jaxclf.core.arrays import Array, lenient, namespace, on_host, precision
+from jaxclf.core.data import Data, positive
+from jaxclf.core.driver import driven
+from jaxclf.core.info import Info
+from jaxclf.core.members import Members
+from jaxclf.core.model import Model
+from jaxclf.core.types import Optimizer, Scalar
+from jaxclf.solvers.remedies import convex_remedies
+from jaxclf.svm.dual import DualSettings, fit_dual, single
 from jaxclf.svm.model import KernelModel
+from jaxclf.svm.path import CostPath
 from jaxclf.svm.primal import fit_primal
+from jaxclf.svm.soft_margin import SoftMargin
 
 
-@accepts_mesh
+@driven(
+    "binary",
+    checks={"C": functools.partial(positive, infinite=True)},
+    settings=DualSettings,
+    solves_members=True,
+    spreads_members=True,
+    path=CostPath(),
+    remedies=convex_remedies,
+)
 def fit(
-    X: Any,
-    y: Any,
+    data: Data,
+    members: Members | None,
     *,
-    kernel: Kernel | None = None,
-    C: Any = 1.0,
-    tol: Any = 1e-3,
-    sample_weight: Any = None,
-    classes: Any = None,
-    **options: Any,
+    C: Scalar = 1.0,
+    optimizer: Optimizer | None = None,
+    epochs: int = 1000,
+    settings: DualSettings,
 ) -> tuple[KernelModel, Info]:
-    """Fit a two-class kernel SVM: minimise ½‖w‖² + C Σᵢ weightᵢ·hinge(yᵢ·score(xᵢ)).
+    """Fit a two-class kernel SVM (Cortes and Vapnik, 1995), whose bias is not penalised.
 
-    The bias is not penalised. `info.objective` is the dual's minimum, in LIBSVM's sign.
+        minimise  ½‖w‖² + C Σᵢ weightᵢ · max(1 - yᵢ (w·φ(xᵢ) + b), 0)
 
     Args:
         X, y: (n, d) rows, dense or sparse, and their (n,) labels.
-        kernel: by default RBF at `jc.kernels.scale_gamma`.
         C: the cost of a margin violation; `inf` is the hard margin.
-        tol: the largest violation of optimality that is left, as in LIBSVM.
-        classes: the labels, needed only when `y` is traced.
-        **options: `init`, a model fitted on the same rows, to start from; `max_steps`, a cap on
-            SMO steps; `cache_mb`, the memory for kernel rows; `progress`. With `optimizer`,
-            an optax transformation minimises `kernel_loss` for `epochs` instead.
+        optimizer: an optax transformation, to minimise `kernel_loss` in place of SMO.
+        epochs: the most updates by that optimizer.
+
+    Returns:
+        The model, and an `Info` whose objective is the dual's minimum, in LIBSVM's sign.
 
     >>> from jaxclf.kernels import Linear
     >>> model, info = fit([[1.0], [3.0]], [0, 1], kernel=Linear(), C=10.0)
-    >>> model.dual_coef.tolist(), float(model.b), float(margin(model))
-    ([-0.5, 0.5], -2.0, 2.0)
+    >>> model.dual_coef.tolist(), float(model.b)
+    ([-0.5, 0.5], -2.0)
     """
-    data = labelled(X, y, sample_weight, classes)
-    model, info = single(
-        *_fit_members(data, Members.binary(data), kernel=kernel, C=C, tol=tol, **options)
-    )
-    return model, conclude(info)
+    problem = data, members or Members.binary(data), SoftMargin(C), settings
+    result = fit_dual(*problem) if optimizer is None else fit_primal(*problem, optimizer, epochs)
+    return result if members else single(*result)
 
 
-def margin(model: Any) -> Array:
-    """The width 2 / ‖w‖ of a linear or kernel SVM's margin; of each member's, for an ensemble."""
-    model = getattr(model, "members", model)
-    if isinstance(model, KernelModel):
-        with precision(model.coef.dtype):
-            squared = on_host(model.squared_norm())
+@lenient()
+def margin(model: Model) -> Array:
+    """The width 2 / ‖w‖ of an SVM's margin.
+
+    Args:
+        model: a linear or kernel SVM, or an ensemble of them.
+
+    Returns:
+        One number, or (m,) for the members of an ensemble.
+
+    >>> from jaxclf.kernels import Linear
+    >>> float(margin(fit([[1.0], [3.0]], [0, 1], kernel=Linear(), C=10.0)[0]))
+    2.0
+    """
+    members = getattr(model, "members", model)
+    if isinstance(members, KernelModel):
+        with precision(members.coef.dtype):
+            squared = on_host(members.squared_norm())
     else:
-        squared = (model.w**2).sum(0)
+        squared = (members.w**2).sum(0)  # type: ignore[union-attr]
     with np.errstate(divide="ignore"):
         return 2 / namespace(squared).sqrt(squared)
-
-
-@pytree
-class _SoftMargin(Formulation):
-    C: Array
-
-    def box(self, y: Array, weight: Array) -> Box:
-        xp = namespace(self, y, weight)
-        # inf · 0 is NaN, in the value and in the derivative.
-        hard = xp.isinf(self.C)
-        bound = xp.where(hard & (weight > 0), np.inf, xp.where(hard, 0, self.C) * weight)
-        return Box(y.astype(bound.dtype), xp.where(y < 0, -bound, 0), xp.where(y > 0, bound, 0))
-
-
-def _fit_members(
-    data: Data, members: Members, *, C: Any = 1.0, **options: Any
-) -> tuple[KernelModel, Info]:
-    data = data.requiring(positive("C", C, infinite=True))
-    if options.get("optimizer") is not None:
-        return fit_primal(data, members, _SoftMargin(C), **options)
-    options.pop("optimizer", None)
-    return fit_dual(data, members, _SoftMargin(C), **options)
-
-
-MEMBER_FITS[fit] = _fit_members
-SPREAD_FITS.add(fit)

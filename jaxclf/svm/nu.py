@@ -2,41 +2,51 @@
 
 from typing import Any
 
-from jaxclf.core.arrays import Array, is_traced, namespace
-from jaxclf.core.data import Data, labelled, positive, require
-from jaxclf.core.info import Info, conclude
-from jaxclf.core.members import MEMBER_FITS, SPREAD_FITS, Members
-from jaxclf.core.mesh import accepts_mesh
-from jaxclf.core.pytree import pytree
-from jaxclf.kernels import Kernel
+from jaxclf.core.arrays import Array, namespace
+from jaxclf.core.data import Data, positive, require
+from jaxclf.core.driver import driven
+from jaxclf.core.info import Info
+from jaxclf.core.members import Members
+from jaxclf.core.pytree import pytree, summarize
+from jaxclf.core.types import Scalar
 from jaxclf.solvers.qp.box import Box, margin_between
-from jaxclf.svm.dual import fit_dual, single
+from jaxclf.solvers.remedies import convex_remedies
+from jaxclf.svm.dual import DualSettings, fit_dual, single
 from jaxclf.svm.job import Formulation
 from jaxclf.svm.model import KernelModel
 
 
-@accepts_mesh
+@driven(
+    "binary",
+    checks={"nu": positive},
+    settings=DualSettings,
+    solves_members=True,
+    spreads_members=True,
+    remedies=convex_remedies,
+)
 def fit_nu(
-    X: Any,
-    y: Any,
-    *,
-    kernel: Kernel | None = None,
-    nu: Any = 0.5,
-    tol: Any = 1e-3,
-    sample_weight: Any = None,
-    classes: Any = None,
-    **options: Any,
+    data: Data, members: Members | None, *, nu: Scalar = 0.5, settings: DualSettings
 ) -> tuple[KernelModel, Info]:
-    """Fit a two-class SVM with at most a share `nu` of margin errors, and at least that of vectors.
+    """Fit a two-class ν-SVM.
 
-    Minimises ½ αᵀQα with 0 ≤ αᵢ ≤ weightᵢ and Σα = nu·Σweight / 2 in each class. As in LIBSVM, the
-    model and `info.objective` are then scaled to put the margin at ±1. The other arguments are
-    those of `jc.svm.fit`.
+        minimise  ½ Σᵢⱼ αᵢαⱼyᵢyⱼK(xᵢ, xⱼ)
+        with      0 ≤ αᵢ ≤ weightᵢ,  and Σα = nu · Σweight / 2 in each class
+
+    Args:
+        X, y: (n, d) rows, dense or sparse, and their (n,) labels.
+        nu: the largest share of margin errors, and the least share of support vectors.
+
+    Returns:
+        The model and its `Info`. As in LIBSVM, both are scaled to put the margin at ±1.
+
+    >>> from jaxclf.kernels import Linear
+    >>> model, info = fit_nu([[1.0], [3.0]], [0, 1], kernel=Linear(), nu=0.5)
+    >>> model.dual_coef.tolist()
+    [-0.5, 0.5]
     """
-    data = labelled(X, y, sample_weight, classes)
-    members = Members.binary(data)
-    model, info = single(*_fit_members(data, members, kernel=kernel, nu=nu, tol=tol, **options))
-    return model, conclude(info)
+    own = members or Members.binary(data)
+    result = fit_dual(data.requiring(_is_feasible(nu, data, own)), own, _Nu(nu), settings)
+    return result if members else single(*result)
 
 
 @pytree
@@ -56,23 +66,15 @@ class _Nu(Formulation):
         return scale, (biases[0] + biases[1]) / 2 / scale
 
 
-def _fit_members(
-    data: Data, members: Members, *, nu: Any = 0.5, **options: Any
-) -> tuple[KernelModel, Info]:
-    valid = positive("nu", nu)
+def _is_feasible(nu: Scalar, data: Data, members: Members) -> Any:
     mass = data.class_weights()
     xp = namespace(mass)
     one = mass[members.positive]
     other = mass.sum() - one if members.negative is None else mass[members.negative]
     smaller = xp.minimum(one, other)
     largest = xp.where(smaller > 0, 2 * smaller / xp.where(smaller > 0, one + other, 1), 1).min()
-    shown = "" if is_traced(largest) else f"{largest:.6g}"
-    valid &= require(
+    return require(
         nu <= largest * (1 + 1e-12),
-        f"nu={nu} is infeasible for classes of these sizes: it must be in (0, {shown}].",
+        f"nu={nu} is infeasible for classes of these sizes: "
+        f"it must be in (0, {summarize(largest)}].",
     )
-    return fit_dual(data.requiring(valid), members, _Nu(nu), **options)
-
-
-MEMBER_FITS[fit_nu] = _fit_members
-SPREAD_FITS.add(fit_nu)

@@ -13,6 +13,7 @@ from jaxclf.core.arrays import (
     constant,
     is_staged,
     is_traced,
+    lenient,
     on_host,
     pad_rows,
     precision,
@@ -25,26 +26,46 @@ from jaxclf.core.labels import Classes, encode
 from jaxclf.core.members import Members
 from jaxclf.core.model import decision_function
 from jaxclf.core.sparse import dense
+from jaxclf.core.types import Labels, Matrix, Optimizer, Scalar, Vector
 from jaxclf.kernels import Kernel, Precomputed, kernel_matmul
 from jaxclf.kernels.standard import Lookup
 from jaxclf.solvers.descent import minimize
-from jaxclf.svm.dual import fit_dual, resolve_kernel
+from jaxclf.svm.dual import DualSettings, fit_dual, state_job
 from jaxclf.svm.model import KernelModel, row_numbers
+from jaxclf.svm.soft_margin import SoftMargin
 
 
+@lenient()
 def kernel_loss(
     model: KernelModel,
-    X: Any,
-    y: Any = None,
+    X: Matrix,
+    y: Labels | None = None,
     *,
-    C: Any = 1.0,
-    sample_weight: Any = None,
-    signs: Any = None,
+    C: Scalar = 1.0,
+    sample_weight: Vector | None = None,
+    signs: Vector | None = None,
 ) -> Array:
-    """The objective of `jc.svm.fit`, ½‖w‖² + C Σᵢ weightᵢ·max(1 - signᵢ·score(xᵢ), 0).
+    """The objective of `jc.svm.fit`, as a pure function that `jax.grad` takes in the whole model.
 
-    `jax.grad` takes the model whole. `y` holds labels from `model.classes`; if it does not, it
-    may hold their `signs`, -1 and +1. Any other label is an error, or NaN if it is traced.
+        ½‖w‖² + C Σᵢ weightᵢ · max(1 - signᵢ · score(xᵢ), 0)
+
+    Args:
+        model: a kernel SVM.
+        X: (n, d) rows.
+        y: (n,) labels from `model.classes`, or else their signs, -1 and +1. Any other label is an
+            error, or NaN if it is traced.
+        C: the cost of a margin violation.
+        sample_weight: (n,) weights.
+        signs: (n,) in place of `y`.
+
+    Returns:
+        The objective.
+
+    >>> import jaxclf as jc
+    >>> X, y = [[1.0], [3.0]], ["a", "b"]
+    >>> model, _ = jc.svm.fit(X, y, kernel=jc.kernels.Linear())
+    >>> float(kernel_loss(model, X, y))
+    0.5
     """
     if (y is None) == (signs is None):
         raise TypeError("kernel_loss takes the labels y, or else their signs.")
@@ -61,7 +82,7 @@ def kernel_loss(
 
 
 def _signs(y: Any, classes: Classes | None) -> Array:
-    y = y if is_traced(y) else np.asarray(y)
+    y = on_host(y)
     if y.ndim > 1:  # A sign for each member of an ensemble.
         return y
     if not is_traced(y):
@@ -79,19 +100,19 @@ def _signs(y: Any, classes: Classes | None) -> Array:
 def fit_primal(
     data: Data,
     members: Members,
-    formulation: Any,
-    *,
-    optimizer: Any,
-    kernel: Kernel | None = None,
-    epochs: int = 1000,
-    tol: Any = 1e-3,
-    progress: bool = False,
+    formulation: SoftMargin,
+    settings: DualSettings,
+    optimizer: Optimizer,
+    epochs: int,
 ) -> tuple[KernelModel, Info]:
     """Full-batch descent. The objective is reported negated, to compare with the dual's.
 
     The dual of the soft margin `formulation` also says how far it is from the minimum.
     """
-    (kernel, valid), C = resolve_kernel(kernel, data), formulation.C
+    if settings.init is not None or settings.max_steps is not None:
+        raise ValueError("init and max_steps are SMO's; an optimizer starts at 0, for its epochs.")
+    job, valid = state_job(data, members, formulation, settings)
+    kernel, tol, C = job.kernel, job.tol, formulation.C
     valid &= require(np.inf > C, "C must be finite when an optimizer is given.")
     (n, width), dtype = data.X.shape, working_dtype(data.X)
     origin = data.centre() if kernel.stationary else None
@@ -104,11 +125,11 @@ def fit_primal(
     zeros = np.zeros(signs.shape, dtype), np.zeros(signs.shape[1], dtype)
     params, info, _ = minimize(
         _loss, zeros, rows, weight, (product, rows, weight), optimizer=optimizer, epochs=epochs,
-        tol=tol * 1e-2, patience=max(epochs // 10, 1), keep_best=True, progress=progress,
+        tol=tol * 1e-2, patience=max(epochs // 10, 1), keep_best=True, progress=settings.progress,
     )  # fmt: skip
     objective = on_host(_objectives(params, product, rows, weight))
     fixed = constant(data), members, constant(formulation)
-    _, dual = fit_dual(*fixed, kernel=constant(kernel), tol=tol / 10)
+    _, dual = fit_dual(*fixed, DualSettings(constant(kernel), tol / 10))
     info = judged_against(info, objective, -dual.objective, 0, tol)
     points, coef, bias = map(as_leaf, (points, on_host(params[0]) * (signs != 0), params[1]))
     model = KernelModel(

@@ -16,12 +16,13 @@ from jaxclf.core.advice import caller_has, speaking_for
     ],
 )
 def test_advice_is_what_the_fit_can_take(fit, options, status, ending):
-    with speaking_for(fit, options):
+    with speaking_for(fit.abilities.keywords, fit.abilities.remedies(options)):
         assert jc.Status[status].message.endswith(ending)
 
 
 def test_the_outermost_caller_names_the_settings():
-    with caller_has(["-C"]), speaking_for(jc.svm.fit, {}):
+    declared = jc.svm.fit.abilities
+    with caller_has(["-C"]), speaking_for(declared.keywords, declared.remedies({})):
         assert jc.Status.IMPRECISE.message.endswith("features, or a smaller -C")
 
 

@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 import jaxclf as jc
 from jaxclf.selection import grid_search, log_loss
 from jaxclf.selection.held_out import Study
-from jaxclf.selection.svm_grid import score_paths
+from jaxclf.selection.paths import score_paths
 
 one_vs_one, one_vs_rest = (
     jc.multiclass.one_vs_one(jc.svm.fit),

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxclf.core.arrays import Array, matmul
+from jaxclf.core.arrays import Array, lenient, matmul
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import kernel_matmul, weighted_sum
@@ -88,6 +88,7 @@ def _objective(value: Array, face: _Face, beta: Array) -> Array:
 
 
 @_objective.defjvp
+@lenient()
 def _objective_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     def formula(face: _Face, beta: Array) -> Array:
         counts = face.used, face.used

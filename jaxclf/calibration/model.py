@@ -1,0 +1,106 @@
+"""A model whose scores have been turned into probabilities."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxclf.core.arrays import (
+    Array,
+    lenient,
+    map_tiles,
+    namespace,
+)
+from jaxclf.core.labels import Classes
+from jaxclf.core.members import Members
+from jaxclf.core.model import Model, softmax_probabilities
+from jaxclf.core.pytree import pytree, static
+from jaxclf.multiclass import OneVsOne, OneVsRest
+
+__all__ = ["ABSENT_SCORE", "Calibrated", "couple", "scorer", "sigmoid_inputs"]
+
+ABSENT_SCORE = -1e30
+_LEAST_PAIR_PROBABILITY = 1e-7  # As in LIBSVM.
+_PAIR_SCORES_AT_ONCE = 2**22
+
+
+@pytree
+class Calibrated(Model):
+    """`model` with (m,) sigmoids. Scores are log-probabilities, or the log-odds of two classes.
+
+    `present` is 0 for a class that had no weight.
+    """
+
+    model: Model
+    slope: Array
+    offset: Array
+    present: Array
+    classes: Classes = static()
+
+    @property
+    def n_features(self) -> int | None:
+        return self.model.n_features
+
+    def scores(self, X: Array) -> Array:
+        rows = max(_PAIR_SCORES_AT_ONCE // len(self.classes) ** 2, 1)
+        return map_tiles(lambda _, tile: self._scores(tile), X, min(rows, len(X)))
+
+    def _scores(self, X: Array) -> Array:
+        logits = self.slope * sigmoid_inputs(self.model, scorer(self.model).scores(X)) + self.offset
+        if len(self.classes) == 2:
+            return jnp.where(
+                self.present.all(), logits[:, 0], ABSENT_SCORE * (1 - 2 * self.present[1])
+            )
+        if isinstance(self.model, OneVsOne):
+            logs = jnp.log(couple(jax.nn.sigmoid(logits), self.present))
+        else:
+            logs = jax.nn.log_sigmoid(logits)
+        return jax.nn.log_softmax(jnp.where(self.present > 0, logs, ABSENT_SCORE))
+
+    def probabilities(self, scores: Array) -> Array:
+        return softmax_probabilities(scores)
+
+
+@lenient()
+def couple(pairwise: Array, present: Array) -> Array:
+    """(n, k) probabilities from (n, pairs) probabilities of each pair's second class.
+
+    With rᵢⱼ the probability of i against j, minimise Σᵢⱼ (rⱼᵢpᵢ - rᵢⱼpⱼ)² subject to Σp = 1: the
+    second method of Wu, Lin and Weng (2004).
+
+    Args:
+        pairwise: (n, k (k - 1) / 2), for the pairs (0, 1), (0, 2), ..., (1, 2), ...
+        present: (k,) 1, or 0 for a class that takes no part.
+
+    Returns:
+        The (n, k) probabilities.
+
+    >>> couple(jnp.array([[0.75]]), jnp.ones(2)).round(2).tolist()
+    [[0.25, 0.75]]
+    """
+    count = len(present)
+    second, first = Members.pairs(count)
+    sides = jnp.clip(jnp.stack([pairwise, 1 - pairwise]), _LEAST_PAIR_PROBABILITY)
+    r = jnp.zeros((len(pairwise), count, count), pairwise.dtype)
+    both = present[:, None] * present
+    r = r.at[:, second, first].set(sides[0]).at[:, first, second].set(sides[1]) * both
+    diagonal = (r**2).sum(1) + 1 - present
+    # Adding 11ᵀ moves no minimum on Σp = 1, and makes the matrix positive definite.
+    Q = diagonal[:, None] * jnp.eye(count, dtype=r.dtype) - r * r.mT + both
+    p = jnp.linalg.solve(Q, jnp.broadcast_to(present, diagonal.shape)[..., None])[..., 0]
+    p = jnp.maximum(p, _LEAST_PAIR_PROBABILITY**2)
+    return p / p.sum(1, keepdims=True)
+
+
+def scorer(model: Model) -> Model:
+    """The part of a model whose scores get a sigmoid each."""
+    return model.members if isinstance(model, OneVsOne | OneVsRest) else model
+
+
+def sigmoid_inputs(model: Model, scores: Array) -> Array:
+    """(n, m) finite inputs of the sigmoids, from the scores of `scorer(model)`."""
+    xp = namespace(scores)
+    scores = xp.clip(scores.reshape(len(scores), -1), ABSENT_SCORE, -ABSENT_SCORE)
+    if scorer(model) is not model or scores.shape[1] == 1:
+        return scores
+    # The classes of a joint model compete: only a score's lead over its best rival has a meaning.
+    runner_up, best = xp.sort(scores, 1)[:, -2:].T[..., None]
+    return scores - xp.where(scores == best, runner_up, best)
