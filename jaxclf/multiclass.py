@@ -196,7 +196,7 @@ def _ensemble_of(kind: Any, fit: FitFunction) -> Fit:
 
 
 class _EnsembleFit(Fit):
-    def __init__(self, kind: type[_Ensemble], fit: FitFunction) -> None:
+    def __init__(self, kind: Any, fit: FitFunction) -> None:
         self.kind, (self.member, self.preset) = kind, resolve(fit, {})
         inner = self.member.abilities
         path = None if inner.ensemble else inner.path

@@ -102,17 +102,29 @@ def even_share(size: int, most: int, multiple: int) -> int:
     return size if size <= most else round_up(-(-size // -(-size // most)), multiple)
 
 
-def pad_rows(array: Array, rows: int, dtype: Any = None, origin: Array | None = None) -> Array:
-    """A new array of `array - origin`, cast to `dtype` afterwards, and zeros up to `rows` rows."""
+def pad_rows(
+    array: Array, rows: int, dtype: Any = None, origin: Array | None = None, *, repeat: bool = False
+) -> Array:
+    """A new array of `array - origin`, cast to `dtype` afterwards, and padded to `rows` rows.
+
+    Padding is zeros, or if it may reach a user's kernel, should `repeat` the last row.
+    """
     dtype = np.dtype(dtype or array.dtype)
     if is_traced(array, origin):
         shifted = jnp.asarray(array if origin is None else array - origin, dtype)
-        return jnp.pad(shifted, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
-    return gather_rows(array, None, rows, dtype, origin)
+        widths = [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(shifted, widths, "edge" if repeat else "constant")
+    return gather_rows(array, None, rows, dtype, origin, repeat=repeat)
 
 
 def gather_rows(
-    array: Array, which: Array | None, rows: int, dtype: Any, origin: Array | None
+    array: Array,
+    which: Array | None,
+    rows: int,
+    dtype: Any,
+    origin: Array | None,
+    *,
+    repeat: bool = False,
 ) -> Array:
     """`pad_rows` of the concrete `array[which]`, dense or SciPy's, without making that copy.
 
@@ -130,7 +142,7 @@ def gather_rows(
             values = array[part] if which is None else array[which[part]]
             values = values.toarray() if hasattr(values, "toarray") else values
             padded[part] = values if origin is None else values - origin
-    padded[count:] = 0
+    padded[count:] = padded[count - 1] if repeat and count else 0
     return padded
 
 
@@ -150,6 +162,6 @@ def map_tiles(function: Any, X: Array, rows: int) -> Array:
     """Stack `function(position, tile)` over tiles of `rows` rows of `X`."""
     if rows == len(X):
         return function(0, X)
-    tiles = pad_rows(X, round_up(len(X), rows)).reshape(-1, rows, X.shape[1])
+    tiles = pad_rows(X, round_up(len(X), rows), repeat=True).reshape(-1, rows, *X.shape[1:])
     results = jax.lax.map(lambda each: function(*each), (rows * jnp.arange(len(tiles)), tiles))
     return results.reshape(-1, *results.shape[2:])[: len(X)]

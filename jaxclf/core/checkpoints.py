@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxclf.core.data import positive
 from jaxclf.core.files import PathLike, write_atomically
+from jaxclf.core.programs import constants, is_key, to_numpy
 
 _settings: ContextVar[tuple[Path, float] | None] = ContextVar("checkpoint", default=None)
 
@@ -54,8 +55,8 @@ class Checkpointer:
         digest, values = hashlib.sha256(), jax.tree.leaves(problem)
         for program in programs:
             digest.update(program.lower().as_text().encode())
-            values.extend(_constants(program.jaxpr))
-        for array in map(_to_numpy, values):
+            values.extend(constants(program.jaxpr))
+        for array in map(to_numpy, values):
             digest.update(f"{array.dtype}{array.shape}".encode())
             digest.update(np.ascontiguousarray(array).data)
         return cls(settings[0] / f"{digest.hexdigest()[:32]}.npz", settings[1])
@@ -69,7 +70,7 @@ class Checkpointer:
             if not _is_saved(path):
                 return leaf
             array = jax.numpy.array(saved[name := jax.tree_util.keystr(path)])
-            if _is_key(leaf):
+            if is_key(leaf):
                 array = jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
             if (array.shape, array.dtype) != (leaf.shape, leaf.dtype):
                 raise ValueError(f"{name} has another shape or type")
@@ -87,7 +88,7 @@ class Checkpointer:
         """Save `state` if it is time to."""
         if final or time.monotonic() - self.saved_at >= self.seconds:
             arrays: dict[str, Any] = {
-                jax.tree_util.keystr(path): _to_numpy(leaf)
+                jax.tree_util.keystr(path): to_numpy(leaf)
                 for path, leaf in jax.tree.leaves_with_path(state)
                 if _is_saved(path)
             }
@@ -96,30 +97,5 @@ class Checkpointer:
             self.saved_at = time.monotonic()
 
 
-def _constants(part: Any) -> Iterator[Any]:
-    """The arrays within a jaxpr. JAX keeps large ones out of a program's text."""
-    from jax.extend.core import ClosedJaxpr, Jaxpr, Literal  # Slow to import, and seldom needed.
-
-    if isinstance(part, tuple | list):
-        for each in part:
-            yield from _constants(each)
-    elif isinstance(part, Literal):
-        yield from [part.val] if np.ndim(part.val) else []
-    elif isinstance(part, ClosedJaxpr | Jaxpr):
-        yield from getattr(part, "consts", ())
-        program = getattr(part, "jaxpr", part)
-        for equation in program.eqns:
-            yield from _constants([*equation.invars, *equation.params.values()])
-        yield from _constants(program.outvars)
-
-
 def _is_saved(path: Any) -> bool:
     return jax.tree_util.GetAttrKey("cache") not in path
-
-
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def _to_numpy(leaf: Any) -> np.ndarray:
-    return np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)

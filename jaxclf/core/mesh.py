@@ -62,14 +62,15 @@ def fit_sharded(
         raise ValueError(f"X has different numbers of features on the hosts: {hosts[:, 3]}.")
     rows = local * bucket(hosts[:, 1].max())
 
-    def distribute(array: np.ndarray, dtype: Any) -> Array:
-        padded = pad_rows(array, rows, dtype if array.dtype.kind == "f" else None)
+    def distribute(array: np.ndarray, dtype: Any, repeat: bool = False) -> Array:
+        padded = pad_rows(array, rows, dtype if array.dtype.kind == "f" else None, repeat=repeat)
         return jax.make_array_from_process_local_data(
             NamedSharding(mesh, PartitionSpec(ROWS)), padded
         )
 
     def arrays(dtype: Any) -> Any:
-        return jax.tree.map(lambda array: distribute(array, dtype), (data.X, data.y, data.weight))
+        X, y = jax.tree.map(lambda array: distribute(array, dtype, True), (data.X, data.y))
+        return X, y, distribute(data.weight, dtype)
 
     first = hosts[: jax.process_index(), 0].sum()
     numbers = distribute(np.arange(first, first + n, dtype=np.int32), None)

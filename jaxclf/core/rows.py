@@ -41,17 +41,9 @@ class Rows:
     def of(cls, data: Data, dtype: np.typing.DTypeLike, *, centred: bool) -> Rows:
         n, origin = data.X.shape[0], constant(data.centre()) if centred else None
         size = n if is_traced(data) else bucket(n)
-
-        def padded(array: Array, dtype: np.typing.DTypeLike, origin: Array | None) -> Array:
-            result = pad_rows(array, size, dtype, origin)
-            if size > n:
-                result[n:] = result[0]
-            return result
-
-        y = data.y
+        y, X = data.y, pad_rows(dense(data.X), size, dtype, origin, repeat=True)
         if y is not None:
-            y = padded(y, dtype if y.dtype.kind == "f" else y.dtype, None)
-        X = padded(dense(data.X), dtype, origin)
+            y = pad_rows(y, size, dtype if y.dtype.kind == "f" else None, repeat=True)
         return cls(X, y, pad_rows(data.weight, size, dtype), origin, data.classes)
 
     @property

@@ -22,7 +22,7 @@ type Labels = npt.ArrayLike | jax.Array | Sequence[Any]
 type Vector = npt.ArrayLike | jax.Array
 #: One number, which may be traced.
 type Scalar = float | np.floating[Any] | np.ndarray | jax.Array
-#: Any optax transformation.
-type Optimizer = optax.GradientTransformation
+#: Any optax transformation, or a `Partial` that gives one when it is called.
+type Optimizer = optax.GradientTransformation | jax.tree_util.Partial
 #: From `jax.random.key`.
 type Key = jax.Array

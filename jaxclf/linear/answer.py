@@ -16,13 +16,15 @@ from jaxclf.linear.frame import Frame
 from jaxclf.solvers.implicit import anchored, is_differentiated
 from jaxclf.solvers.newton.certificate import primal_at, snapped
 from jaxclf.solvers.newton.derivative import attach_derivatives
-from jaxclf.solvers.newton.objective import Objective, Problem
+from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.progress import share_of
 from jaxclf.solvers.newton.repair import repaired_gap
 from jaxclf.solvers.newton.solver import State
-from jaxclf.solvers.newton.terms import Hinge, Squares
+from jaxclf.solvers.newton.terms import Hinge, SquaredHinge, Squares
 
 __all__ = ["Answer", "differentiable", "read", "rescored"]
+
+_UNSURE_SHARE = 0.01
 
 
 class Answer(NamedTuple):
@@ -45,7 +47,7 @@ class Answer(NamedTuple):
         return Info(*(field[:, 0] for field in fields))
 
 
-def read(problem: Problem, state: State, *, in_rows: bool, repairs: bool) -> Answer:
+def read(problem: NewtonProblem, state: State, *, in_rows: bool, repairs: bool) -> Answer:
     """The point as weights of the features. If it `repairs`, a stall gets a second certificate."""
     if is_traced(state):
         return _read_traced(problem, state, in_rows)
@@ -53,11 +55,11 @@ def read(problem: Problem, state: State, *, in_rows: bool, repairs: bool) -> Ans
     answer = _as_solved(problem, state, in_rows)
     if repairs and _is_unproven(answer).any():
         answer = jax.device_get(_repaired(problem, answer, state.multiplier))
-    return _with_middle_bias(problem, answer, state, state.record.stretch * state.image)
+    return _with_middle_bias(problem, answer, state, state.record.stretch * state.products)
 
 
 @jax.jit(static_argnums=2)
-def _read_traced(problem: Problem, state: State, in_rows: bool) -> Answer:
+def _read_traced(problem: NewtonProblem, state: State, in_rows: bool) -> Answer:
     answer = _as_solved(problem, state, in_rows)
     answer = jax.lax.cond(
         _is_unproven(answer).any(),
@@ -66,21 +68,21 @@ def _read_traced(problem: Problem, state: State, in_rows: bool) -> Answer:
     )
     if not _has_bias_interval(problem.objective):
         return answer
-    return _with_middle_bias(problem, answer, state, problem.objective.image(answer.point))
+    return _with_middle_bias(problem, answer, state, problem.objective.matvec(answer.point))
 
 
-def _as_solved(problem: Problem, state: State, in_rows: bool) -> Answer:
+def _as_solved(problem: NewtonProblem, state: State, in_rows: bool) -> Answer:
     record, objective = state.record, problem.objective
     point = record.stretch * snapped(objective, state.point, state.multiplier)
     if in_rows:
-        weights = _pull(objective.design, point[:, :-1])
+        weights = _rmatvec(objective.design, point[:, :-1])
         point = namespace(point).concatenate([weights, point[:, -1:]], axis=1)
     return Answer(point, record.outcome, record.steps, record.proven, record.value, record.floor)
 
 
 @jax.jit
-def _pull(design: Any, coefficients: Array) -> Array:
-    return design.pull(coefficients)
+def _rmatvec(design: Any, coefficients: Array) -> Array:
+    return design.rmatvec(coefficients)
 
 
 def _is_unproven(answer: Answer) -> Array:
@@ -88,7 +90,7 @@ def _is_unproven(answer: Answer) -> Array:
 
 
 @jax.jit
-def _repaired(problem: Problem, answer: Answer, multiplier: Array) -> Answer:
+def _repaired(problem: NewtonProblem, answer: Answer, multiplier: Array) -> Answer:
     unproven = _is_unproven(answer)
     wanted = jnp.where(unproven, problem.tol * (answer.value + answer.floor) / 2, jnp.inf)
     found, gap = repaired_gap(problem, answer.point, multiplier, wanted)
@@ -106,13 +108,17 @@ def _has_bias_interval(objective: Objective) -> bool:
     return isinstance(objective.loss, Hinge) and objective.bias
 
 
-def _with_middle_bias(problem: Problem, answer: Answer, state: State, image: Array) -> Answer:
+def _with_middle_bias(
+    problem: NewtonProblem, answer: Answer, state: State, products: Array
+) -> Answer:
     if not _has_bias_interval(problem.objective):
         return answer
     xp, point = namespace(answer), answer.point
     with np.errstate(all="ignore"):  # An overflow is in the status.
         allowed = (problem.tol - answer.residual) * answer.value / 2
-        bias, cost = middle_bias(problem.objective, point[:, -1:], image, state.multiplier, allowed)
+        bias, cost = middle_bias(
+            problem.objective, point[:, -1:], products, state.multiplier, allowed
+        )
         return answer._replace(
             point=xp.concatenate([point[:, :-1], bias], axis=1),
             residual=answer.residual + xp.where(cost > 0, cost / answer.value, 0),
@@ -126,24 +132,35 @@ def differentiable(objective: Objective, answer: Answer, state: State) -> Answer
     point = attach_derivatives(objective, answer.point, state)
     if not isinstance(objective.loss, Squares):  # Separated classes have no minimum to move.
         point = derivative_if(answer.value >= answer.floor, point)
-    image = objective.image(point)
-    if objective.loss.kinked:  # A gap bounds ½‖w - w*‖², so one as large as ½‖w‖² hides the kinks.
-        eps = jnp.finfo(point.dtype).eps
-        lost = objective.penalty(point, image) < 3 * (answer.residual + 3 * eps) * answer.value
-        # So do scores that a tiny C has drawn to within a few digits of each other.
-        spread = objective.total(objective.weight * abs(image)) / objective.total(objective.weight)
-        lost |= spread < eps**0.4
-        answer = answer.turned(
-            Status.CONVERGED, Status.IMPRECISE, lost & is_differentiated(objective)
-        )
+    products = objective.matvec(point)
+    lost = _hides_kinks(objective, answer, point, products) & is_differentiated(objective)
+    answer = answer.turned(Status.CONVERGED, Status.IMPRECISE, lost)
     if _has_bias_interval(objective):
-        bias = middle_bias(objective, point[:, -1:], image, state.multiplier, np.inf)[0]
+        bias = middle_bias(objective, point[:, -1:], products, state.multiplier, np.inf)[0]
         point = jnp.concatenate([point[:, :-1], anchored(answer.point[:, -1:], bias)], axis=1)
-    return answer._replace(point=point, value=anchored(answer.value, objective.value(point, image)))
+    return answer._replace(
+        point=point, value=anchored(answer.value, objective.value(point, products))
+    )
+
+
+def _hides_kinks(objective: Objective, answer: Answer, point: Array, products: Array) -> Array:
+    """Whether rounding leaves it open which rows are on the margin, as a derivative must know."""
+    eps, total, weight = jnp.finfo(point.dtype).eps, objective.total, objective.weight
+    if objective.loss.kinked:
+        # A gap bounds ½‖w - w*‖², which says nothing once it is as large as ½‖w‖².
+        loose = objective.penalty(point, products) < 3 * (answer.residual + 3 * eps) * answer.value
+        # A tiny C draws the scores to within a few digits of each other.
+        return loose | (total(weight * abs(products)) / total(weight) < eps**0.4)
+    if isinstance(objective.loss, SquaredHinge):  # A large C draws rows close to the margin.
+        sign, bias = objective.loss.target, point[:, -1:]
+        slack, counted = sign * (sign - products - bias), weight * abs(sign)
+        unsure = total(counted * (abs(slack) < 16 * eps * (1 + abs(bias))))
+        return unsure > _UNSURE_SHARE * total(counted * (slack > 0))
+    return False
 
 
 def rescored(
-    problem: Problem, answer: Answer, X: Any, frame: Frame, w: Array, b: Array
+    problem: NewtonProblem, answer: Answer, X: Any, frame: Frame, w: Array, b: Array
 ) -> tuple[Answer, Array]:
     """`answer` for the model `X @ w + b` on the caller's rows; and the stretch that it needs.
 

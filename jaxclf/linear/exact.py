@@ -21,7 +21,7 @@ from jaxclf.solvers.implicit import is_differentiated
 from jaxclf.solvers.newton import solver as newton
 from jaxclf.solvers.newton.designs import Dense, Sparse, span
 from jaxclf.solvers.newton.feature_design import feature_design
-from jaxclf.solvers.newton.objective import Objective, Problem
+from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.terms import Absolute
 
 __all__ = ["FEW_CELLS", "fit_exactly", "state_objective", "state_problem"]
@@ -119,7 +119,7 @@ def _design(X: Any, frame: Frame, settings: Settings, rows: int, dtype: Any) -> 
     return Sparse.of(moved, rows, dtype) if is_sparse(X) else Dense(moved)
 
 
-def _with_rounding(problem: Problem, frame: Frame, model_dtype: Any) -> Problem:
+def _with_rounding(problem: NewtonProblem, frame: Frame, model_dtype: Any) -> NewtonProblem:
     """`problem`, told how the model that is returned will round."""
     eps, dtype = np.finfo(model_dtype).eps, problem.objective.weight.dtype
     offsets = frame.offsets(problem.objective.design.width)
@@ -128,14 +128,14 @@ def _with_rounding(problem: Problem, frame: Frame, model_dtype: Any) -> Problem:
     return replace(problem, offset_rounding=_cast(eps / 2 * offsets, dtype), resolution=resolution)
 
 
-def _stricter_for_derivatives(problem: Problem, objective: Objective) -> Problem:
+def _stricter_for_derivatives(problem: NewtonProblem, objective: Objective) -> NewtonProblem:
     """A derivative depends on the last digits: which rows are on a kink, and how others bend."""
     wanted = is_differentiated(objective)
     tol = jax.numpy.where(wanted, problem.tol / 10, problem.tol)
     return replace(problem, aim=problem.aim * ~wanted, tol=tol)
 
 
-def _in_row_space(problem: Problem) -> Problem:
+def _in_row_space(problem: NewtonProblem) -> NewtonProblem:
     design, biases = span(problem.objective.design), problem.start[:, -1:]
     start = namespace(biases).pad(biases, ((0, 0), (design.width, 0)))
     return replace(problem, objective=replace(problem.objective, design=design), start=start)
@@ -162,13 +162,13 @@ def state_objective(
 
 def state_problem(
     objective: Objective, start: Array, settings: Settings, default_tol: float, tight: bool
-) -> Problem:
+) -> NewtonProblem:
     """What a solver is given. If `tight`, it aims by default for nearly all digits."""
     dtype = objective.weight.dtype
     tol = default_tol if settings.tol is None else settings.tol
     aim = np.finfo(dtype).eps ** 0.85 if tight and settings.tol is None else tol
     numbers = (_cast(value, dtype) for value in (start, tol, aim, settings.max_steps))
-    return constant(Problem(objective, *numbers))
+    return constant(NewtonProblem(objective, *numbers))
 
 
 def _cast(value: Any, dtype: Any) -> Array:

@@ -20,12 +20,12 @@ from jaxclf.core.certify import judged_against
 from jaxclf.core.data import Data
 from jaxclf.core.info import Info, flag_invalid
 from jaxclf.core.sparse import dense, is_sparse
+from jaxclf.core.sparse_rows import SparseRows
 from jaxclf.linear.criterion import Criterion
 from jaxclf.linear.exact import FEW_CELLS, fit_exactly
 from jaxclf.linear.frame import Frame, origin_of
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
-from jaxclf.solvers.batches import SparseRows
 from jaxclf.solvers.descent import Descent, Loss, minimize
 from jaxclf.solvers.newton.designs import Sparse
 from jaxclf.solvers.newton.terms import Logistic, Softmax, Squares

@@ -13,13 +13,13 @@ from jaxclf.core.arrays import Array, is_traced, matmul, namespace
 from jaxclf.linear.answer import Answer, rescored
 from jaxclf.linear.frame import Frame
 from jaxclf.solvers.implicit import anchored
-from jaxclf.solvers.newton.objective import Objective, Problem
+from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 
 __all__ = ["kept_short", "shortened"]
 
 
 def shortened(
-    X: Any, frame: Frame, weight: Array, problem: Problem, answer: Answer
+    X: Any, frame: Frame, weight: Array, problem: NewtonProblem, answer: Answer
 ) -> tuple[Answer, Array]:
     """`answer` projected on the rows' span, and for which problems: those that stay as good.
 

@@ -146,13 +146,15 @@ def _descend(
     """
     import optax
 
-    optimizer = optax.with_extra_args_support(optax.adam(_RATE) if optimizer is None else optimizer)
+    from jaxclf.solvers.descent.optimizers import as_builder, propose, start
+
+    builder = as_builder(optax.adam(_RATE) if optimizer is None else optimizer, point)
     each = list(zip(*folds, strict=True))
     with precision(dtype):
         point = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), point)
         evaluate = jax.jit(jax.value_and_grad(fold_loss, has_aux=True))
         evaluate = evaluate.lower(point, each[0]).compile()  # type: ignore[assignment]
-        state = jax.tree.map(np.asarray, optimizer.init(point))
+        state = jax.tree.map(np.asarray, start(builder, point))
 
     def mean_loss(point: Any) -> Array:  # For line searches.
         losses, (_, status) = jax.lax.map(functools.partial(fold_loss, point), folds)
@@ -160,8 +162,7 @@ def _descend(
 
     @jax.jit
     def update(point: Any, state: Any, loss: Array, gradient: Any) -> Any:
-        extra = {"value": loss, "grad": gradient, "value_fn": mean_loss}
-        change, state = optimizer.update(gradient, state, point, **extra)
+        change, state = propose(builder(), gradient, state, point, loss, mean_loss)
         return optax.apply_updates(point, change), state
 
     def on_fold(point: Any, fold: Any) -> Any:

@@ -5,9 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array
-from jaxclf.core.sparse_rows import SparseRows
 
-__all__ = ["SparseRows", "shuffled"]
+__all__ = ["shuffled"]
 
 
 def shuffled(key: Array, epoch: Array, batch: Array, batches: Array, size: int) -> jax.Array:

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array, namespace
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree
-from jaxclf.solvers.newton.objective import Objective, Problem
+from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 
 __all__ = ["State", "ceiling", "init", "step", "violations"]
 
@@ -25,9 +25,9 @@ _LEAST_MARGIN = 1e-5
 
 
 class _Iterate(NamedTuple):
-    #: (k, n), as is their image under the centred kernel.
+    #: (k, n), as are their `products` with the centred kernel.
     coefficients: Array
-    image: Array
+    products: Array
     #: (k, 1) multipliers of the sums.
     level: Array
 
@@ -62,14 +62,14 @@ def violations(coefficients: Array, bound: Array, slack: Array) -> Array:
     return xp.maximum(slack.max(0) - xp.where(coefficients < bound, slack, xp.inf).min(0), 0)
 
 
-def init(problem: Problem) -> State:
+def init(problem: NewtonProblem) -> State:
     objective, design, bound = (
         problem.objective,
         problem.objective.design,
         ceiling(problem.objective),
     )
     share = objective.weight / objective.weight.sum()
-    means = objective.bias * design.image(share)[0]
+    means = objective.bias * design.matvec(share)[0]
     offset = means - (share * means).sum() / 2
     norms = design.norms() - 2 * offset
     spread = abs(share * norms).sum()
@@ -82,15 +82,15 @@ def init(problem: Problem) -> State:
     rivals *= jnp.fmin(bound.sum(0) / abs(rivals.sum(0)), 1)
     coefficients = jnp.minimum(rivals - objective.loss.target * rivals.sum(0), bound)
     level = problem.start[:, -1:] + (coefficients * offset).sum(1, keepdims=True)
-    iterate = _Iterate(coefficients, _image(problem, offset, coefficients), level)
+    iterate = _Iterate(coefficients, _centred_matvec(problem, offset, coefficients), level)
     zero = jnp.zeros_like(spread)
     return State(
-        iterate, offset, norms, stiffness, problem.start, iterate.image, zero,
+        iterate, offset, norms, stiffness, problem.start, iterate.products, zero,
         jnp.int32(Status.RUNNING), jnp.int32(0), zero,
     )  # fmt: skip
 
 
-def step(problem: Problem, state: State) -> State:
+def step(problem: NewtonProblem, state: State) -> State:
     """A few thousand moves, and then a verdict."""
     objective, bound = problem.objective, ceiling(problem.objective)
     target, (count, n) = objective.loss.target, bound.shape
@@ -104,7 +104,7 @@ def step(problem: Problem, state: State) -> State:
     def survey(iterate: _Iterate) -> tuple[Array, Array, Array]:
         """Each entry's slack, each row's violation, and how far the bias is from resting."""
         drift = state.stiffness * iterate.coefficients.sum(1, keepdims=True)
-        slack = iterate.image + (iterate.level + drift) - target
+        slack = iterate.products + (iterate.level + drift) - target
         return slack, violations(iterate.coefficients, bound, slack), drift
 
     def move(carry: tuple[_Iterate, Array, Array]) -> tuple[_Iterate, Array, Array]:
@@ -121,7 +121,7 @@ def step(problem: Problem, state: State) -> State:
         worst, unrest = violation.max(), abs(drift).max()
         moved = _Iterate(
             jax.lax.dynamic_update_index_in_dim(iterate.coefficients, own, row, 1),
-            iterate.image + change[:, None] * similarity,
+            iterate.products + change[:, None] * similarity,
             iterate.level + (worst < unrest) * drift,
         )
         return moved, jnp.maximum(worst, unrest), moves - 1
@@ -131,14 +131,16 @@ def step(problem: Problem, state: State) -> State:
     start = state.iterate, jnp.full_like(aim, jnp.inf), min(max(2**26 // (n * count), 1024), 4096)
     iterate, residual, _ = jax.lax.while_loop(lambda c: (c[1] > aim / 2) & (c[2] > 0), move, start)
     coefficients, settled = iterate.coefficients, residual <= aim / 2
-    image = jax.lax.cond(
-        settled, lambda: _image(problem, state.offset, coefficients), lambda: iterate.image
+    products = jax.lax.cond(
+        settled,
+        lambda: _centred_matvec(problem, state.offset, coefficients),
+        lambda: iterate.products,
     )
-    iterate = iterate._replace(image=image)
+    iterate = iterate._replace(products=products)
     slack, violation, drift = survey(iterate)
     residual = jnp.maximum(violation.max(), abs(drift).max())
 
-    squared_norm, mass = (coefficients * image).sum(), (coefficients * target).sum()
+    squared_norm, mass = (coefficients * products).sum(), (coefficients * target).sum()
     width = jnp.sqrt(abs(squared_norm) + (drift * coefficients).sum())
     inseparable = width < _LEAST_MARGIN * jnp.sqrt(curvature.mean()) * mass
     settled &= residual <= aim
@@ -162,7 +164,7 @@ def step(problem: Problem, state: State) -> State:
     )
 
 
-def _image(problem: Problem, offset: Array, coefficients: Array) -> Array:
-    image = problem.objective.design.image(coefficients)
-    image -= coefficients.sum(1, keepdims=True) * offset
-    return image - (coefficients * offset).sum(1, keepdims=True)
+def _centred_matvec(problem: NewtonProblem, offset: Array, coefficients: Array) -> Array:
+    products = problem.objective.design.matvec(coefficients)
+    products -= coefficients.sum(1, keepdims=True) * offset
+    return products - (coefficients * offset).sum(1, keepdims=True)

@@ -38,7 +38,7 @@ def attach_derivatives(objective: Objective, state: State) -> tuple[Array, Array
     solution = jnp.zeros_like(coefficients), state.point[:, -1:]
     shift, bias = differentiable(_conditions, solution, parameters, _solve)
     moving = _coefficients(shift, parameters)
-    slack = objective.design.image(moving) / 2 + state.point[:, -1:] - objective.loss.target
+    slack = objective.design.matvec(moving) / 2 + state.point[:, -1:] - objective.loss.target
 
     def anchored(value: Array, motion: Array) -> Array:
         return value + (motion - jax.lax.stop_gradient(motion))
@@ -66,7 +66,7 @@ def _coefficients(shift: Array, parameters: _Parameters) -> Array:
 def _conditions(solution: Any, parameters: _Parameters) -> tuple[Array, Array]:
     objective, coefficients = parameters.objective, _coefficients(solution[0], parameters)
     slack = (
-        objective.design.image(coefficients) + objective.bias * solution[1] - objective.loss.target
+        objective.design.matvec(coefficients) + objective.bias * solution[1] - objective.loss.target
     )
     return _tangent(_free(parameters), slack), objective.bias * coefficients.sum(1, keepdims=True)
 
@@ -85,12 +85,12 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
         return _tangent(free, values - best_bias(values))
 
     def product(shift: Array) -> Array:
-        return balanced(design.image(balanced(shift))) + jitter * shift
+        return balanced(design.matvec(balanced(shift))) + jitter * shift
 
     shift = _tangent(free, matmul(inverse, right_side[1]))
-    whole = right_side[0] - design.image(shift)
+    whole = right_side[0] - design.matvec(shift)
     rest = balanced(whole)
     shift += balanced(conjugate_gradients(None, None, product, rest))
-    left = right_side[0] - design.image(shift)
+    left = right_side[0] - design.matvec(shift)
     factor = nan_unless_solved(balanced(left), rest, free * whole)
     return factor * shift, factor * best_bias(left)

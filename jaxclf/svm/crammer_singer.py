@@ -148,7 +148,7 @@ def _fit_kernel(
     origin = None
     if kernel.stationary or (isinstance(kernel, Linear) and settings.bias):
         origin = constant(data.centre())
-    points = pad_rows(dense(data.X), rows, dtype, origin)
+    points = pad_rows(dense(data.X), rows, dtype, origin, repeat=True)
     if isinstance(kernel, Precomputed):
         design: Any = Gram(pad_rows(points.T, rows))
         points = np.arange(rows, dtype=dtype)[:, None]
@@ -175,7 +175,8 @@ def _fit_kernel(
             found = rescore(kernel, data.X, np.arange(n), vectors, kept, coef[kept], origin)
         info = _certified(info, settings.tol, *constant((objective, point, *found)))
     size = n if staged else bucket(len(kept))
-    vectors, coef = (as_leaf(pad_rows(array[kept], size)) for array in (points, coef))
+    vectors = as_leaf(points[np.r_[kept, np.zeros(size - len(kept), int)]])
+    coef = as_leaf(pad_rows(coef[kept], size))
     places = row_numbers(pad_rows(kept + 1, size) - 1, n)
     model = KernelModel(kernel, vectors, coef, bias, origin, places, width, data.classes)
     return model, flag_invalid(info, valid)
@@ -246,4 +247,4 @@ def _masked(point: Array, objective: Objective) -> Array:
 
 def _loss(point: Array, rows: Any, weight: Array, objective: Objective, key: Any) -> Array:
     point = _masked(point, objective)
-    return objective.value(point, objective.image(point)).sum()
+    return objective.value(point, objective.matvec(point)).sum()

@@ -51,7 +51,10 @@ class Duplicates(NamedTuple):
         return bool(np.mean(self.leader != np.arange(len(self.leader))) > 0.02)
 
     def spread(self, leaders: Array, fullness: Array, weight: Array) -> tuple[Array, Array, Array]:
-        """Share out coefficients that reach `fullness` of their bound, filling row after row.
+        """Split each merged row's coefficient among the equal rows that it stands for.
+
+        A merged row's bound is the sum of theirs, and its coefficient is `fullness` times that.
+        As in LIBSVM's solution, the first rows go to their bounds and the last get nothing.
 
         Returns, for each share: which coefficient it is of, its row, and its fraction.
         """

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, namespace
 from jaxclf.solvers.newton.designs import RowSpace
-from jaxclf.solvers.newton.hessian import bender, bias_solver, ratio
-from jaxclf.solvers.newton.objective import Objective, Problem
+from jaxclf.solvers.newton.hessian import bias_solver, hessian_product, ratio
+from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.reductions import row_sums
 
 __all__ = ["Dual", "Primal", "duality_gap", "loss_gap", "primal", "primal_at", "snapped"]
@@ -53,37 +53,37 @@ def snapped(objective: Objective, point: Array, multiplier: Array) -> Array:
     return namespace(point).where(abs(multiplier) < lasso.C * lasso.target, 0, point)
 
 
-def primal(problem: Problem, point: Array, norms: Array) -> Primal:
+def primal(problem: NewtonProblem, point: Array, norms: Array) -> Primal:
     """The objective at `point`, from fresh scores; `norms` are the rows' squared lengths."""
-    image = problem.objective.image(point)
-    return primal_at(problem.objective, point, image, _blur(problem, point, image, norms))
+    products = problem.objective.matvec(point)
+    return primal_at(problem.objective, point, products, _blur(problem, point, products, norms))
 
 
-def primal_at(objective: Objective, point: Array, image: Array, blur: Array) -> Primal:
-    """The same for a point whose `image` is known to within `blur`."""
-    loss, scores = objective.loss, image + point[:, -1:]
+def primal_at(objective: Objective, point: Array, products: Array, blur: Array) -> Primal:
+    """The same for a point whose `products` are known to within `blur`."""
+    loss, scores = objective.loss, products + point[:, -1:]
     # An error as large as a margin costs out of proportion, so its rare sizes must be covered too.
     blur *= 1 + _DEVIATIONS * jnp.minimum(blur, 1)
-    worst, value = scores + blur * loss.harm(scores), objective.value(point, image)
+    worst, value = scores + blur * loss.harm(scores), objective.value(point, products)
     if not loss.kinked:
         return Primal(jnp.ones_like(value), value, worst, blur)
     # A large C magnifies the least violation of a margin; stretching the point ends them all.
     violations = jnp.where(objective.weight > 0, loss.value(worst), 0)
     violation = violations.max(1, keepdims=True)
     factor = 1 / (1 - jnp.minimum(violation, 0.5)) + 2 * jnp.finfo(point.dtype).eps
-    penalty = objective.penalty(point, image)
+    penalty = objective.penalty(point, products)
     as_it_is = penalty + loss.C * objective.total(objective.weight * violations)
     better = (violation > 0) & (violation < 0.5) & (factor**2 * penalty < as_it_is)
     stretch = jnp.where(better, factor, 1)
     return Primal(stretch, jnp.where(better, factor**2 * penalty, value), stretch * worst, blur)
 
 
-def _blur(problem: Problem, point: Array, image: Array, norms: Array) -> Array:
+def _blur(problem: NewtonProblem, point: Array, products: Array, norms: Array) -> Array:
     """(m, n) rounding errors of the scores, in the solver and in the model that is returned."""
     objective, weights = problem.objective, point[:, :-1]
     eps, offsets = jnp.finfo(point.dtype).eps, problem.offset_rounding
     if isinstance(objective.design, RowSpace):
-        length = jnp.sqrt(abs(row_sums(weights * image)) + row_sums(weights**2 * norms))
+        length = jnp.sqrt(abs(row_sums(weights * products)) + row_sums(weights**2 * norms))
         terms, offset = jnp.sqrt(norms) * length, jnp.linalg.norm(offsets[:-1]) * length
     else:
         # Outputs may differ in size, but share what the columns' units make of their weights.
@@ -112,19 +112,21 @@ def loss_gap(objective: Objective, answer: Primal, dual: Dual) -> Array:
     return abs(rise + total(bent - multiplier * (scores - dual.scores))) + rounding
 
 
-def duality_gap(problem: Problem, point: Array, answer: Primal, dual: Dual, norms: Array) -> Array:
+def duality_gap(
+    problem: NewtonProblem, point: Array, answer: Primal, dual: Dual, norms: Array
+) -> Array:
     """The gap of `answer`, which is `point` stretched. It needs a penalty, or a loss near 0."""
     objective = problem.objective
     total, ridge, lasso = objective.total, objective.ridge, objective.lasso
     dual, imbalance = _balanced(objective, answer, dual) if objective.bias else (dual, 0)
     in_rows = loss_gap(objective, answer, dual) + imbalance
     alpha, w = objective.weight * (dual.base + dual.change), answer.stretch * point[:, :-1]
-    u = -objective.design.pull(alpha)
+    u = -objective.design.rmatvec(alpha)
     noise = jnp.finfo(w.dtype).eps * jnp.sqrt(total(jnp.where(alpha != 0, alpha**2 * norms, 0)))
 
     held = 0 if lasso is None else jnp.clip(u, -lasso.C, lasso.C)
     slope = ridge * w - (u - held)
-    in_metric = objective.design.image(slope) if isinstance(objective.design, RowSpace) else slope
+    in_metric = objective.design.matvec(slope) if isinstance(objective.design, RowSpace) else slope
     squared = (jnp.sqrt(abs(total(slope * in_metric))) + noise) ** 2
     gap = in_rows + jnp.where(ridge > 0, squared / (2 * ridge), jnp.inf)
     if lasso is not None:
@@ -151,7 +153,7 @@ def _balanced(objective: Objective, answer: Primal, dual: Dual) -> tuple[Dual, A
     excess, eps = row_sums(alpha), jnp.finfo(alpha.dtype).eps
     shift = -bias_solver(weight * room, loss.coupled)(excess)
     span = shift.max(0) - shift.min(0) if loss.coupled else abs(shift)
-    change = bender(room, loss)(shift * jnp.fmin(loss.reach / span, 1))
+    change = hessian_product(room, loss)(shift * jnp.fmin(loss.reach / span, 1))
     # What is left costs at most the distance to the best bias, which the scores' range bounds.
     left = abs(excess + row_sums(weight * change)) - 4 * eps * row_sums(abs(alpha))
     distance = 2 + 2 * jnp.where(weight > 0, abs(answer.scores), 0).max(1, keepdims=True)

@@ -15,7 +15,7 @@ from jax.lax import stop_gradient
 from jaxclf.core.arrays import Array
 from jaxclf.solvers.implicit import differentiable
 from jaxclf.solvers.newton.direction import newton_system
-from jaxclf.solvers.newton.hessian import bender, ratio
+from jaxclf.solvers.newton.hessian import hessian_product, ratio
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.solver import State
 
@@ -54,7 +54,7 @@ def attach_derivatives(objective: Objective, point: Array, state: State) -> Arra
     if objective.loss.kinked:
         # The solver leaves the multipliers of weightless rows unsettled; their slack decides.
         push = jnp.where(objective.weight > 0, sigma, 1e6 * sigma)
-        scores = state.image + state.point[:, -1:]
+        scores = state.products + state.point[:, -1:]
         argument = state.anchor + push * objective.loss.slack(scores)
     elif objective.lasso:
         argument = state.anchor + sigma * state.unit * state.point
@@ -67,7 +67,7 @@ def attach_derivatives(objective: Objective, point: Array, state: State) -> Arra
 
 def _conditions(solution: Any, parameters: _Parameters) -> tuple[Array, Any]:
     (point, multiplier), objective = solution, parameters.objective
-    scores, in_multiplier = objective.image(point) + point[:, -1:], None
+    scores, in_multiplier = objective.matvec(point) + point[:, -1:], None
     if kink := objective.kink:
         moved = multiplier - stop_gradient(multiplier)
         projected, free = kink.project(parameters.argument + moved)
@@ -75,7 +75,7 @@ def _conditions(solution: Any, parameters: _Parameters) -> tuple[Array, Any]:
         along = _free_part(free, objective)(position - stop_gradient(position) + moved)
         in_multiplier = _mass(objective) * (along - moved)
     slope = projected if objective.loss.kinked else objective.loss.derivatives(scores)[0]
-    in_point = objective.pull(objective.weight * slope) + objective.ridge_gradient(point)
+    in_point = objective.rmatvec(objective.weight * slope) + objective.ridge_gradient(point)
     return in_point + projected if objective.lasso else in_point, in_multiplier
 
 
@@ -86,7 +86,7 @@ def _mass(objective: Objective) -> Array:
 def _free_part(free: Array, objective: Objective) -> Any:
     """The projection on the directions in which the multipliers can move."""
     assert objective.kink is not None
-    return bender(free.astype(objective.weight.dtype), objective.kink)
+    return hessian_product(free.astype(objective.weight.dtype), objective.kink)
 
 
 def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any) -> Any:
@@ -97,7 +97,7 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
         free = kink.project(parameters.argument)[1]
         free_part = _free_part(free, objective)
     if not loss.kinked:
-        curvature = weight * loss.derivatives(objective.image(point) + point[:, -1:])[1]
+        curvature = weight * loss.derivatives(objective.matvec(point) + point[:, -1:])[1]
         stiffness = objective.ridge + (parameters.sigma * free if kink else 0)
         curvature = jnp.broadcast_to(curvature, loss.target.shape) if kink else curvature
         fixed = _newton(objective, curvature, stiffness)
@@ -113,13 +113,13 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
         if kink:
             slip = ratio(in_multiplier, _mass(objective))
             push = sigma * free_part(slip)
-            in_point += objective.pull(weight * push) if loss.kinked else push
+            in_point += objective.rmatvec(weight * push) if loss.kinked else push
         newton = (
             _newton(objective, weight * sigma * free, objective.ridge) if loss.kinked else fixed
         )
         found = newton(in_point, jnp.sqrt(eps))
-        step, change = last.step + found.step, found.image + found.step[:, -1:]
-        size = length(objective.image(step) + step[:, -1:])
+        step, change = last.step + found.step, found.products + found.step[:, -1:]
+        size = length(objective.matvec(step) + step[:, -1:])
         if kink:
             shift = sigma * free_part(change if loss.kinked else found.step) - push
             multiplier = last.multiplier + shift - (slip - free_part(slip))

@@ -1,7 +1,7 @@
 """The rows of a linear problem, as the products that Newton's method needs.
 
 Weights are (m, D) and anything given for each row is (m, n), so that a reduction over the rows
-runs along memory. `image` maps weights to scores, and `pull` maps row gradients back.
+runs along memory. `matvec` maps weights to scores, and `rmatvec` maps row gradients back.
 """
 
 from typing import Any
@@ -36,10 +36,10 @@ class Dense:
     def entries(self) -> int:
         return self.X.size
 
-    def image(self, weights: Array) -> Array:
+    def matvec(self, weights: Array) -> Array:
         return matmul(self.X, weights.T).T
 
-    def pull(self, gradient: Array) -> Array:
+    def rmatvec(self, gradient: Array) -> Array:
         if len(gradient) == 1:  # XLA's matrix-vector product takes up to twice as long.
             return (self.X * gradient.T).sum(0, keepdims=True)
         return matmul(gradient, self.X)
@@ -89,10 +89,10 @@ class Sparse:
     def entries(self) -> int:
         return 8 * self.X.nse  # Each takes about as long as eight dense ones.
 
-    def image(self, weights: Array) -> Array:
+    def matvec(self, weights: Array) -> Array:
         return _sparse_product(self.X, weights)
 
-    def pull(self, gradient: Array) -> Array:
+    def rmatvec(self, gradient: Array) -> Array:
         return _sparse_product(self.transposed, gradient)
 
     def squared(self) -> Sparse:
@@ -100,7 +100,7 @@ class Sparse:
         return Sparse(*(type(A)((A.data**2, A.indices, A.indptr), shape=A.shape) for A in pair))
 
     def norms(self, scale: Array = 1) -> Array:
-        return self.squared().image(scale**2 * jnp.ones((1, self.width), self.X.dtype))[0]
+        return self.squared().matvec(scale**2 * jnp.ones((1, self.width), self.X.dtype))[0]
 
     def span(self) -> RowSpace:
         return Span(self)
@@ -114,13 +114,13 @@ def _sparse_product(A: Any, vectors: Array) -> Array:
 class RowSpace:
     """Weights held as coefficients of the n rows, for kernels and for more features than rows.
 
-    The inner product of two of them is `u · image(v)`, and gradients are taken in that metric.
+    The inner product of two of them is `u · matvec(v)`, and gradients are taken in that metric.
     """
 
-    def image(self, coefficients: Array) -> Array:
+    def matvec(self, coefficients: Array) -> Array:
         raise NotImplementedError
 
-    def pull(self, gradient: Array) -> Array:
+    def rmatvec(self, gradient: Array) -> Array:
         return gradient
 
 
@@ -138,7 +138,7 @@ class Gram(RowSpace):
     def entries(self) -> int:
         return self.K.size
 
-    def image(self, coefficients: Array) -> Array:
+    def matvec(self, coefficients: Array) -> Array:
         return matmul(coefficients, self.K)
 
     def norms(self) -> Array:
@@ -165,18 +165,18 @@ class Span(RowSpace):
     def entries(self) -> int:
         return 2 * self.rows.entries
 
-    def image(self, coefficients: Array) -> Array:
+    def matvec(self, coefficients: Array) -> Array:
         """In groups that stay in the cache, and only for the outputs that are not all zero."""
         outputs = len(coefficients)
         if outputs <= _GROUP:
-            return self.rows.image(self.rows.pull(coefficients))
+            return self.rows.matvec(self.rows.rmatvec(coefficients))
         live = coefficients.any(1)
         order = jnp.nonzero(live, size=round_up(outputs, _GROUP), fill_value=outputs)[0]
 
-        def add_group(number: Array, image: Array) -> Array:
+        def add_group(number: Array, products: Array) -> Array:
             group = order.reshape(-1, _GROUP)[number]
-            return image.at[group].set(
-                self.rows.image(self.rows.pull(coefficients[group])), mode="drop"
+            return products.at[group].set(
+                self.rows.matvec(self.rows.rmatvec(coefficients[group])), mode="drop"
             )
 
         groups = -(-live.sum() // _GROUP)
@@ -200,7 +200,7 @@ class KernelRows(RowSpace):
     def row(self, index: Array) -> Array:
         return self.kernel.matrix(self.points, self.points[index][None])[:, 0]
 
-    def image(self, coefficients: Array) -> Array:
+    def matvec(self, coefficients: Array) -> Array:
         return kernel_matmul(self.kernel, self.points, self.points, coefficients.T).T
 
     def norms(self) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
-from jaxclf.solvers.newton.hessian import bender, preconditioner, ratio, score_diagonal
+from jaxclf.solvers.newton.hessian import hessian_product, preconditioner, ratio, score_diagonal
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.reductions import class_sums, row_sums
 
@@ -19,10 +19,10 @@ _WORK_PER_SOLVE = 2**35
 
 
 class Direction(NamedTuple):
-    """A step, its image, the decrease that Newton's model expects, and whether CG settled."""
+    """A step, its `matvec`, the decrease that Newton's model expects, and whether CG settled."""
 
     step: Array
-    image: Array
+    products: Array
     decrease: Array
     settled: Array
 
@@ -45,21 +45,21 @@ def newton_system(
     invert, exact, columns = preconditioner(objective, curvature, diagonal, stiffness)
     # Along dependent columns, rounding would otherwise be divided by rounding.
     stiffness = jnp.where(stiffness > 0, stiffness, eps * columns)
-    bend = bender(curvature, objective.loss)
+    hvp = hessian_product(curvature, objective.loss)
 
     def centred(point: Array) -> Array:
         # Adding one vector to all classes leaves the loss alone, and only L1 can gain from it.
         return point - (is_bias | (objective.lasso is None)) * point.mean(0) if coupled else point
 
     def precondition(residual: Array) -> tuple[Array, Array]:
-        step, image = invert(residual)
+        step, products = invert(residual)
         if coupled and not objective.lasso:
-            image -= class_sums(image) / len(image)
-        return centred(step), image
+            products -= class_sums(products) / len(products)
+        return centred(step), products
 
-    def inner(covector: Array, point: Array, image: Array) -> Array:
+    def inner(covector: Array, point: Array, products: Array) -> Array:
         in_bias = objective.total(covector[:, -1:] * point[:, -1:])
-        return objective.inner(covector, point, image) + in_bias
+        return objective.inner(covector, point, products) + in_bias
 
     def solve(right_side: Array, accuracy: Array) -> Direction:
         outputs = len(right_side)
@@ -67,18 +67,22 @@ def newton_system(
 
         def iterate(cg: _Iteration) -> _Iteration:
             def reduced() -> Array:
-                pushed = objective.pull(bend(cg.image + cg.search[:, -1:])) + stiffness * cg.search
+                pushed = (
+                    objective.rmatvec(hvp(cg.products + cg.search[:, -1:])) + stiffness * cg.search
+                )
                 return cg.residual - cg.length * pushed
 
             # Updated late, so that an exact preconditioner never pays for the product.
             residual = centred(jax.lax.cond(cg.count > 0, reduced, lambda: cg.residual))
-            guess, guess_image = precondition(jnp.where(cg.found.settled, 0, residual))
-            size = inner(residual, guess, guess_image)
+            guess, guess_products = precondition(jnp.where(cg.found.settled, 0, residual))
+            size = inner(residual, guess, guess_products)
             memory = ratio(size, cg.size)
-            search, image = guess + memory * cg.search, guess_image + memory * cg.image
-            scores = image + search[:, -1:]
-            bent = objective.total(scores * bend(scores)) + inner(stiffness * search, search, image)
-            length, decrease, settled, count = _take_stock(
+            search, products = guess + memory * cg.search, guess_products + memory * cg.products
+            scores = products + search[:, -1:]
+            bent = objective.total(scores * hvp(scores)) + inner(
+                stiffness * search, search, products
+            )
+            length, decrease, settled, count = _finish_iteration(
                 size,
                 bent,
                 cg.found.decrease,
@@ -87,15 +91,18 @@ def newton_system(
                 accuracy,
                 jnp.asarray(exact),
             )
-            step, step_image = cg.found.step + length * search, cg.found.image + length * image
-            found = Direction(step, step_image, decrease, settled)
-            return _Iteration(found, residual, search, image, size, length, count)
+            step, step_products = (
+                cg.found.step + length * search,
+                cg.found.products + length * products,
+            )
+            found = Direction(step, step_products, decrease, settled)
+            return _Iteration(found, residual, search, products, size, length, count)
 
         zero, no_step = jnp.zeros_like(objective.total(right_side)), jnp.zeros_like(right_side)
-        no_image = jnp.zeros((outputs, curvature.shape[1]), curvature.dtype)
-        nothing = Direction(no_step, no_image, zero, zero > 0)
+        no_products = jnp.zeros((outputs, curvature.shape[1]), curvature.dtype)
+        nothing = Direction(no_step, no_products, zero, zero > 0)
         start = _Iteration(
-            nothing, centred(right_side), no_step, no_image, zero, zero, jnp.int32(0)
+            nothing, centred(right_side), no_step, no_products, zero, zero, jnp.int32(0)
         )
         return jax.lax.while_loop(
             lambda cg: ~cg.found.settled.all() & (cg.count < most), iterate, start
@@ -108,14 +115,14 @@ class _Iteration(NamedTuple):
     found: Direction
     residual: Array
     search: Array
-    image: Array
+    products: Array
     size: Array
     length: Array
     count: Array
 
 
 @fused
-def _take_stock(
+def _finish_iteration(
     size: Array,
     bent: Array,
     decrease: Array,

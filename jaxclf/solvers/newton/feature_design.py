@@ -59,11 +59,11 @@ class _FeatureDesign(Dense):
     Squared entries would need the mixed rows. They only set scales, so a sample estimates them.
     """
 
-    def image(self, weights: Array) -> Array:
+    def matvec(self, weights: Array) -> Array:
         features = self.X.features
         return self._product(self.X.points, features.vectors, features.mix(weights, transpose=True))
 
-    def pull(self, gradient: Array) -> Array:
+    def rmatvec(self, gradient: Array) -> Array:
         features = self.X.features
         return features.mix(self._product(features.vectors, self.X.points, gradient))
 
@@ -87,5 +87,5 @@ class _FeatureDesign(Dense):
 class _AlikeRows:
     row: Array
 
-    def pull(self, gradient: Array) -> Array:
+    def rmatvec(self, gradient: Array) -> Array:
         return gradient.sum(1, keepdims=True) * self.row

@@ -14,7 +14,14 @@ from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.reductions import class_sums, row_sums
 from jaxclf.solvers.newton.terms import Term
 
-__all__ = ["bender", "bias_solver", "is_factorised", "preconditioner", "ratio", "score_diagonal"]
+__all__ = [
+    "bias_solver",
+    "hessian_product",
+    "is_factorised",
+    "preconditioner",
+    "ratio",
+    "score_diagonal",
+]
 
 _CHUNK = 256
 # The widest matrix to factorise, the widest that couples all classes, and the entries of all.
@@ -27,18 +34,18 @@ def class_shares(curvature: Array) -> Array:
     return curvature / jnp.maximum(class_sums(curvature), jnp.finfo(curvature.dtype).tiny)
 
 
-def bender(curvature: Array, loss: Term) -> Callable[[Array], Array]:
+def hessian_product(curvature: Array, loss: Term) -> Callable[[Array], Array]:
     """The product with the loss's Hessian in the scores."""
     if not loss.coupled:
         return lambda scores: curvature * scores
     shares = class_shares(curvature)
 
-    def bend(scores: Array) -> Array:
+    def hvp(scores: Array) -> Array:
         if not loss.kinked:  # Where the row's own class is nearly certain, its term would cancel.
             scores -= class_sums(loss.target * scores)
         return curvature * (scores - class_sums(shares * scores))
 
-    return bend
+    return hvp
 
 
 def score_diagonal(curvature: Array, loss: Term) -> Array:
@@ -70,13 +77,13 @@ def _has_blocks(design: Any, outputs: int) -> bool:
 def preconditioner(
     objective: Objective, curvature: Array, diagonal: Array, stiffness: Array
 ) -> tuple[Callable[[Array], tuple[Array, Array]], Any, Array]:
-    """An approximate inverse that gives a step and its image; whether it is exact; and about the
+    """An approximate inverse that gives a step and its matvec; whether it is exact; and about the
     diagonal that the loss gives the Hessian."""
     design, bias, coupled = objective.design, objective.bias, objective.loss.coupled
     if not _has_blocks(design, len(stiffness)):
         columns = 0 * stiffness[:, :-1]
         if not isinstance(design, RowSpace):
-            columns = design.squared().pull(diagonal)
+            columns = design.squared().rmatvec(diagonal)
         invert = _diagonal_solver(objective, curvature, columns, stiffness)
         return invert, False, jnp.pad(columns, ((0, 0), (0, 1)))
     if coupled and is_factorised(objective):
@@ -88,7 +95,7 @@ def preconditioner(
         hessians, exact = jax.lax.map(lambda row: _hessian(design.X, bias, row, depth), diagonal)
         solve, exact = _cholesky_solver(hessians, stiffness), False if coupled else exact[:, None]
     columns = jnp.diagonal(hessians, axis1=1, axis2=2).reshape(stiffness.shape)
-    return lambda residual: (step := solve(residual), objective.image(step)), exact, columns
+    return lambda residual: (step := solve(residual), objective.matvec(step)), exact, columns
 
 
 def bias_solver(curvature: Array, coupled: bool, stiffness: Array = 0) -> Callable[[Array], Array]:
@@ -107,16 +114,19 @@ def _diagonal_solver(
     design, loss, coupled, scale = objective.design, objective.loss, objective.loss.coupled, 1
     if not isinstance(design, RowSpace):
         scale = ratio(1, columns + stiffness[:, :-1])
-    for_bias, bend = bias_solver(curvature, coupled, stiffness[:, -1:]), bender(curvature, loss)
-    centre = None if coupled else design.pull(curvature)
+    for_bias, hvp = (
+        bias_solver(curvature, coupled, stiffness[:, -1:]),
+        hessian_product(curvature, loss),
+    )
+    centre = None if coupled else design.rmatvec(curvature)
 
     def solve(residual: Array) -> tuple[Array, Array]:
         bias = for_bias(residual[:, -1:])
-        explained = design.pull(bend(bias)) if coupled else centre * bias
+        explained = design.rmatvec(hvp(bias)) if coupled else centre * bias
         weights = scale * (residual[:, :-1] - explained)
-        image = design.image(weights)
-        bias -= objective.bias * for_bias(row_sums(bend(image)))
-        return jnp.concatenate([weights, bias], axis=1), image
+        products = design.matvec(weights)
+        bias -= objective.bias * for_bias(row_sums(hvp(products)))
+        return jnp.concatenate([weights, bias], axis=1), products
 
     return solve
 

@@ -15,7 +15,7 @@ from jaxclf.solvers.newton.designs import RowSpace
 from jaxclf.solvers.newton.reductions import row_sums
 from jaxclf.solvers.newton.terms import Absolute, Term
 
-__all__ = ["Objective", "Problem"]
+__all__ = ["NewtonProblem", "Objective"]
 
 
 @pytree
@@ -37,33 +37,33 @@ class Objective:
         """The sum for each independent problem: (m, 1), or (1, 1) if the outputs are coupled."""
         return row_sums(terms).sum(0, keepdims=True) if self.loss.coupled else row_sums(terms)
 
-    def image(self, point: Array) -> Array:
+    def matvec(self, point: Array) -> Array:
         """The scores without their bias."""
-        return self.design.image(point[:, :-1])
+        return self.design.matvec(point[:, :-1])
 
-    def pull(self, gradient: Array) -> Array:
+    def rmatvec(self, gradient: Array) -> Array:
         """The gradient in a point, from the gradient in its scores."""
         in_bias = self.bias * row_sums(gradient)
-        return jnp.concatenate([self.design.pull(gradient), in_bias], axis=1)
+        return jnp.concatenate([self.design.rmatvec(gradient), in_bias], axis=1)
 
-    def inner(self, point: Array, other: Array, other_image: Array) -> Array:
+    def inner(self, point: Array, other: Array, other_products: Array) -> Array:
         """The inner product of the weights of two points."""
         in_rows = isinstance(self.design, RowSpace)
-        return self.total(point[:, :-1] * (other_image if in_rows else other[:, :-1]))
+        return self.total(point[:, :-1] * (other_products if in_rows else other[:, :-1]))
 
     def ridge_gradient(self, point: Array) -> Array:
         return self.ridge * (jnp.arange(point.shape[1]) < point.shape[1] - 1) * point
 
-    def penalty(self, point: Array, image: Array) -> Array:
-        ridge = self.ridge * self.inner(point, point, image) / 2
+    def penalty(self, point: Array, products: Array) -> Array:
+        ridge = self.ridge * self.inner(point, point, products) / 2
         if self.lasso is None:
             return ridge
         return ridge + self.lasso.C * self.total(self.lasso.value(point))
 
-    def value(self, point: Array, image: Array) -> Array:
+    def value(self, point: Array, products: Array) -> Array:
         """The objective; for a hard margin, just the penalty."""
-        losses = self.total(self.weight * self.loss.value(image + point[:, -1:]))
-        return self.penalty(point, image) + jnp.where(self.loss.is_hard, 0, self.loss.C) * losses
+        losses = self.total(self.weight * self.loss.value(products + point[:, -1:]))
+        return self.penalty(point, products) + jnp.where(self.loss.is_hard, 0, self.loss.C) * losses
 
     def mean_norm(self, norms: Array) -> Array:
         """The mean of the rows' squared lengths, or 1 if there is none."""
@@ -72,12 +72,12 @@ class Objective:
 
     def column_curvature(self) -> Array:
         """(1, D + 1) positive: about the Hessian's diagonal, which puts features on one scale."""
-        curvature = self.loss.C * self.design.squared().pull(self.weight) + self.ridge
+        curvature = self.loss.C * self.design.squared().rmatvec(self.weight) + self.ridge
         return jnp.pad(jnp.where(curvature > 0, curvature, 1), ((0, 0), (0, 1)), constant_values=1)
 
 
 @pytree
-class Problem:
+class NewtonProblem:
     """A solver goes on to a residual of `aim` if it can, and has converged at `tol`.
 
     Attributes:

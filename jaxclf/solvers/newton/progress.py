@@ -9,7 +9,7 @@ from jaxclf.core.fuse import fused
 from jaxclf.core.info import Status, first_status
 from jaxclf.solvers.newton.certificate import Dual, duality_gap, primal
 from jaxclf.solvers.newton.designs import RowSpace
-from jaxclf.solvers.newton.objective import Objective, Problem
+from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.reductions import class_sums
 from jaxclf.solvers.newton.terms import Squares
 
@@ -51,7 +51,7 @@ class Record(NamedTuple):
     idle: Array
 
     @classmethod
-    def first(cls, problem: Problem) -> Record:
+    def first(cls, problem: NewtonProblem) -> Record:
         objective, loss, origin = problem.objective, problem.objective.loss, 0 * problem.start
         zero = floor = jnp.zeros_like(objective.total(origin))
         if loss.twice_differentiable:
@@ -96,10 +96,10 @@ class _Kink(NamedTuple):
 
 
 def estimate(
-    problem: Problem,
+    problem: NewtonProblem,
     record: Record,
     point: Array,
-    image: Array,
+    products: Array,
     multiplier: Array,
     gradient: Array,
     bias_curvature: Array,
@@ -107,7 +107,7 @@ def estimate(
 ) -> Record:
     """The record at `point`, whose smoothed objective has `gradient`."""
     objective, loss, total = problem.objective, problem.objective.loss, problem.objective.total
-    value, stationarity, kink = objective.value(point, image), record.decrease, None
+    value, stationarity, kink = objective.value(point, products), record.decrease, None
     gap = jnp.zeros_like(value)
     if lasso := objective.lasso:
         gap = total(lasso.C * lasso.value(point) - multiplier * point)
@@ -117,19 +117,21 @@ def estimate(
         far: Any = False
         if isinstance(objective.design, RowSpace) and not loss.kinked:
             far = record.decrease > 100 * problem.tol * record.scale
-        squared = abs(objective.inner(gradient, gradient, objective.image((1 - far) * gradient)))
+        squared = abs(objective.inner(gradient, gradient, objective.matvec((1 - far) * gradient)))
         rest = squared / objective.ridge + total(gradient[:, -1:] ** 2 / bias_curvature)
         stationarity = jnp.where(far | (objective.ridge == 0), record.decrease, rest / 2)
     if loss.kinked:
         radius = jnp.sqrt(mean_norm)
         slope = jnp.sqrt(squared) + radius * total(abs(gradient[:, -1:]))
-        gap, kink = _measure_kink(objective, point, image, multiplier, slope, radius)
+        gap, kink = _measure_kink(objective, point, products, multiplier, slope, radius)
     patience = jnp.int32(_PATIENCE_WITH_KINK if objective.kink else _PATIENCE)
     steepness = total(abs(gradient))
     return _pause(record, value, gap, stationarity, steepness, kink, patience, problem.max_steps)
 
 
-def verify(problem: Problem, record: Record, point: Array, dual: Dual, norms: Array) -> Record:
+def verify(
+    problem: NewtonProblem, record: Record, point: Array, dual: Dual, norms: Array
+) -> Record:
     """The record once `point` has its certificate. A problem that fails it goes on, if it can."""
     answer = primal(problem, point, norms)
     gap = duality_gap(problem, point, answer, dual, norms)
@@ -166,17 +168,22 @@ def _settle(record: Record, value: Array, stretch: Array, gap: Array, tol: Array
 
 
 def _measure_kink(
-    objective: Objective, point: Array, image: Array, multiplier: Array, slope: Array, radius: Array
+    objective: Objective,
+    point: Array,
+    products: Array,
+    multiplier: Array,
+    slope: Array,
+    radius: Array,
 ) -> tuple[Array, _Kink]:
     loss, weight, total = objective.loss, objective.weight, objective.total
-    scores = image + point[:, -1:]
+    scores = products + point[:, -1:]
     violation, pairing = loss.value(scores), multiplier * loss.slack(scores)
     pairing = class_sums(pairing) if loss.coupled else pairing
     # Row by row, since the difference of two large sums would be mostly rounding.
     gap = total(weight * (jnp.where(loss.is_hard, 0, loss.C) * violation - pairing))
     worst = jnp.where(weight > 0, violation, 0).max(1, keepdims=True)
     sums = (
-        abs(objective.penalty(point, image)),
+        abs(objective.penalty(point, products)),
         total(weight * pairing),
         total(weight * abs(multiplier)),
     )

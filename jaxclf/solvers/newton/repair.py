@@ -17,8 +17,8 @@ import numpy as np
 from jaxclf.core.arrays import Array
 from jaxclf.solvers.newton.certificate import Dual, Primal, loss_gap, primal
 from jaxclf.solvers.newton.direction import newton_system
-from jaxclf.solvers.newton.hessian import bender, score_diagonal
-from jaxclf.solvers.newton.objective import Objective, Problem
+from jaxclf.solvers.newton.hessian import hessian_product, score_diagonal
+from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.reductions import row_sums
 
 __all__ = ["repaired_gap"]
@@ -45,7 +45,7 @@ class _Round(NamedTuple):
 
 
 def repaired_gap(
-    problem: Problem, point: Array, multiplier: Array, wanted: Array
+    problem: NewtonProblem, point: Array, multiplier: Array, wanted: Array
 ) -> tuple[Primal, Array]:
     """The answer at `point`, and its gap. It ends once that is under `wanted` for each problem.
 
@@ -54,7 +54,7 @@ def repaired_gap(
     objective, loss = problem.objective, problem.objective.loss
     answer = primal(problem, point, None)
     point = answer.stretch * point
-    scores = objective.image(point) + point[:, -1:]
+    scores = objective.matvec(point) + point[:, -1:]
     base = multiplier if loss.kinked else loss.derivatives(scores)[0]
     dual = Dual(scores, base, jnp.zeros_like(base))
     signs = jnp.sign(point) * (objective.lasso.target if objective.lasso else 0)
@@ -84,7 +84,7 @@ def _round(objective: Objective, point: Array, answer: Primal, last: _Round) -> 
         diagonal = jnp.broadcast_to(diagonal.mean(0), diagonal.shape)
     noise = eps * jnp.sqrt(_column_sums(objective, alpha**2))
 
-    gradient = objective.pull(alpha) + objective.ridge_gradient(point + last.step)
+    gradient = objective.rmatvec(alpha) + objective.ridge_gradient(point + last.step)
     ridge = objective.ridge_gradient(jnp.ones_like(point))
     in_float64 = point.dtype == jnp.float64
     floor = ridge + (_RANK_TOL**2 if in_float64 else eps**2) * diagonal
@@ -109,7 +109,7 @@ def _round(objective: Objective, point: Array, answer: Primal, last: _Round) -> 
     if not in_float64:
         cost, scores = _probe(objective, solve, weight * room, stiffness, diagonal, unexplained)
         # Only once a solve has taken up the gradient is the rest like noise, and it too needs room.
-        shaky = last.solved & _is_beyond(objective, bender(room, loss)(scores), room)
+        shaky = last.solved & _is_beyond(objective, hessian_product(room, loss)(scores), room)
         trusted = last.solved & (objective.total(1.0 * shaky) == 0)
         # The bias is a column like no other, so its own curvature will do for it.
         curvature = jnp.concatenate([ridge[:, :-1], diagonal[:, -1:]], axis=1)
@@ -126,7 +126,7 @@ def _round(objective: Objective, point: Array, answer: Primal, last: _Round) -> 
     gap = jnp.fmin(last.gap, gap)
 
     found = solve(-gradient, _ACCURACY)
-    change = dual.change + bender(room, loss)(found.image + found.step[:, -1:])
+    change = dual.change + hessian_product(room, loss)(found.products + found.step[:, -1:])
     beyond, scores, base = _is_beyond(objective, change, room), dual.scores, dual.base
     if not loss.kinked:
         scores = scores - _FAR * jnp.sign(base) * (beyond & (change * base < 0))
@@ -144,7 +144,7 @@ def _is_beyond(objective: Objective, change: Array, room: Array) -> Array:
 def _column_sums(objective: Objective, by_row: Array) -> Array:
     """(m, D + 1) Σᵢ by_rowᵢ xᵢⱼ², with the bias as a column of ones."""
     in_bias = objective.bias * row_sums(by_row)
-    return jnp.concatenate([objective.design.squared().pull(by_row), in_bias], axis=1)
+    return jnp.concatenate([objective.design.squared().rmatvec(by_row), in_bias], axis=1)
 
 
 def _cost(objective: Objective, gradient: Array, curvature: Array) -> Array:
@@ -168,9 +168,9 @@ def _probe(
     if objective.loss.coupled:
         noise -= noise.mean(0)
     found = solve(noise, _ACCURACY)
-    scores = found.image + found.step[:, -1:]
-    bent = bender(curvature, objective.loss)(scores)
-    left = noise - objective.pull(bent) - stiffness * found.step
+    scores = found.products + found.step[:, -1:]
+    bent = hessian_product(curvature, objective.loss)(scores)
+    left = noise - objective.rmatvec(bent) - stiffness * found.step
     metric = diagonal + stiffness
     solved = _cost(objective, left, metric) * size.size < 0.01 * _cost(objective, noise, metric)
     return jnp.where(solved, _PROBE_MARGIN**2 * found.decrease, jnp.inf), _PROBE_MARGIN * scores

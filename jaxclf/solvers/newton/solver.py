@@ -21,7 +21,7 @@ from jaxclf.solvers.newton.designs import RowSpace
 from jaxclf.solvers.newton.direction import Direction, newton_system
 from jaxclf.solvers.newton.hessian import is_factorised
 from jaxclf.solvers.newton.line_search import find_root
-from jaxclf.solvers.newton.objective import Objective, Problem
+from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.progress import Record, estimate, longest_wait, verify
 from jaxclf.solvers.newton.reductions import row_sums
 from jaxclf.solvers.newton.terms import Logistic, Softmax, Term
@@ -58,7 +58,8 @@ def _pace(objective: Objective) -> _Pace:
 @pytree
 class State:
     point: Array
-    image: Array
+    #: (m, n) `objective.matvec(point)`: the scores without their bias.
+    products: Array
     #: The kinked term's multipliers at the last move and at `point`; None without a kink.
     anchor: Array
     multiplier: Array
@@ -70,7 +71,7 @@ class State:
     sigma: Array
     last_gap: Array
     record: Record
-    #: Whether `image` is to be recomputed, rid of the rounding that its updates gathered.
+    #: Whether `products` are to be recomputed, rid of the rounding that their updates gathered.
     refresh: Array
     status: Array
     steps: Array
@@ -84,10 +85,10 @@ class _Slopes(NamedTuple):
     curvature: Array
 
 
-def init(problem: Problem) -> State:
+def init(problem: NewtonProblem) -> State:
     objective, point = problem.objective, problem.start
     loss, kink = objective.loss, objective.kink
-    image = jnp.zeros((len(point), objective.weight.shape[1]), point.dtype)
+    products = jnp.zeros((len(point), objective.weight.shape[1]), point.dtype)
     zero = jnp.zeros_like(objective.total(point))
     norms, warm = objective.design.norms(), point[:, :-1].any()
     unit, sigma = jnp.ones((), point.dtype), zero + 1
@@ -97,10 +98,10 @@ def init(problem: Problem) -> State:
         sigma *= jnp.minimum(loss.C, 10 / (unit * objective.weight.max())) * jnp.where(warm, 30, 1)
     elif kink:
         unit, sigma = objective.column_curvature(), sigma * jnp.where(warm, 1, 0.01)
-    anchor = kink and jnp.zeros_like(image if loss.kinked else point)
+    anchor = kink and jnp.zeros_like(products if loss.kinked else point)
     return State(
         point=point,
-        image=image,
+        products=products,
         anchor=anchor,
         multiplier=anchor,
         norms=norms,
@@ -115,12 +116,12 @@ def init(problem: Problem) -> State:
     )
 
 
-def step(problem: Problem, state: State) -> State:
+def step(problem: NewtonProblem, state: State) -> State:
     """Judge the point; unless that ends the fit, take a Newton step."""
     objective, point = problem.objective, state.point
-    image = jax.lax.cond(state.refresh, objective.image, lambda _: state.image, point)
-    loss, lasso = _slopes(objective, state, point, image + point[:, -1:])
-    gradient = objective.pull(objective.weight * loss.gradient) + lasso.gradient
+    products = jax.lax.cond(state.refresh, objective.matvec, lambda _: state.products, point)
+    loss, lasso = _slopes(objective, state, point, products + point[:, -1:])
+    gradient = objective.rmatvec(objective.weight * loss.gradient) + lasso.gradient
     gradient += objective.ridge_gradient(point)
     curvature = objective.weight * loss.curvature
     if isinstance(objective.loss, Logistic | Softmax):
@@ -129,18 +130,20 @@ def step(problem: Problem, state: State) -> State:
     multiplier = objective.kink and (loss if objective.loss.kinked else lasso).gradient
 
     bend = jnp.maximum(row_sums(curvature), _idle_bias(objective, state))
-    record = estimate(problem, state.record, point, image, multiplier, gradient, bend, state.unit)
+    record = estimate(
+        problem, state.record, point, products, multiplier, gradient, bend, state.unit
+    )
     paused = (record.outcome != Status.RUNNING.value).all()
 
     def verified() -> Record:
-        dual = Dual(image + point[:, -1:], loss.gradient, jnp.zeros_like(image))
+        dual = Dual(products + point[:, -1:], loss.gradient, jnp.zeros_like(products))
         return verify(problem, record, snapped(objective, point, multiplier), dual, state.norms)
 
     record = jax.lax.cond(paused, verified, lambda: record)
     running = record.outcome == Status.RUNNING.value
     state = replace(
         state,
-        image=image,
+        products=products,
         multiplier=multiplier,
         record=record,
         refresh=paused,
@@ -155,7 +158,7 @@ def step(problem: Problem, state: State) -> State:
         moved = replace(
             state,
             point=point + length * direction.step,
-            image=image + length * direction.image,
+            products=products + length * direction.products,
             record=_count_step(record, length, direction.decrease, direction.settled),
         )
         if objective.kink is None:
@@ -212,7 +215,7 @@ def _accuracy(objective: Objective, record: Record) -> Array:
     return accuracy
 
 
-def _move_anchor(problem: Problem, state: State, reached: Array, error: Array) -> State:
+def _move_anchor(problem: NewtonProblem, state: State, reached: Array, error: Array) -> State:
     """Where the smoothed problem's `error` is small, anchor it at the multipliers `reached`."""
     objective = problem.objective
     mass = objective.weight if objective.loss.kinked else 1 / state.unit
@@ -277,7 +280,7 @@ def _slopes(
     return loss, _Slopes(0, 0)
 
 
-def _largest_sigma(problem: Problem, state: State, multiplier: Array) -> Array:
+def _largest_sigma(problem: NewtonProblem, state: State, multiplier: Array) -> Array:
     """σ magnifies the rounding of the scores; that must blur neither the kink nor the gap."""
     objective, scale = problem.objective, state.record.scale
     eps = jnp.finfo(scale.dtype).eps
@@ -296,9 +299,9 @@ def _idle_bias(objective: Objective, state: State) -> Array:
 def _search_line(objective: Objective, state: State, direction: Direction) -> tuple[Array, Any]:
     """A step length near the minimum along `direction`, and the multipliers there."""
     point, step = state.point, direction.step
-    scores, change = state.image + point[:, -1:], direction.image + step[:, -1:]
-    along = objective.ridge * objective.inner(point, step, direction.image)
-    bend = objective.ridge * objective.inner(step, step, direction.image)
+    scores, change = state.products + point[:, -1:], direction.products + step[:, -1:]
+    along = objective.ridge * objective.inner(point, step, direction.products)
+    bend = objective.ridge * objective.inner(step, step, direction.products)
 
     def slope(length: Array) -> tuple[Array, Any]:
         loss, lasso = _slopes(objective, state, point + length * step, scores + length * change)

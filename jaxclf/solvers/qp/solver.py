@@ -32,6 +32,8 @@ __all__ = ["QP", "Sizes", "State", "init", "step"]
 
 _ENTRY_WORK = 40  # What a kernel value costs beyond its inner product.
 _WORK_PER_ENTRY = 2400.0  # The most work in a step, for each entry of the kernel matrix.
+_UPDATE_WORK = 10.0  # What reading a cached kernel value into a residual costs.
+_SMO_WORK = 170.0  # What an SMO step costs for each variable of its block.
 _CATCH_UP_ROWS = 128
 # The share of the whole problem's gap to which SMO, pivoting and an active set are taken.
 _BLOCK_SHARE, _PIVOT_SHARE, _ACTIVE_SHARE = 0.1, 0.01, 0.05
@@ -126,8 +128,9 @@ def _solve_blocks(qp: QP, state: State) -> State:
         chosen = state.chosen.renewed(qp.box, beta, residuals)
         # Only the first block may be chosen blindly; after another idle one, all would be idle.
         moving = (steps > state.steps) | (work == 0)
-        work += (width + _ENTRY_WORK) * (n * qp.sizes.batch * jnp.float32(batches) + size**2)
-        work += size * (10.0 * n + 170 * jnp.float32(steps - state.steps))
+        kernel_values = n * qp.sizes.batch * jnp.float32(batches) + size**2
+        work += (width + _ENTRY_WORK) * kernel_values + _UPDATE_WORK * n * size
+        work += _SMO_WORK * size * jnp.float32(steps - state.steps)
         state = replace(
             state, beta=beta, residuals=residuals, chosen=chosen, cache=cache, steps=steps
         )
