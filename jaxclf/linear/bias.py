@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.arrays import Array, certainly, namespace
 from jaxclf.solvers.newton.objective import Objective
 
 __all__ = ["middle_bias"]
@@ -25,7 +25,7 @@ def middle_bias(
     low = xp.where(above, sign - products, -np.inf).max(1, keepdims=True)
     high = xp.where(below, sign - products, np.inf).min(1, keepdims=True)
     flat = (low < high) & (low > -np.inf) & (high < np.inf) & (np.inf > objective.loss.C)
-    if not is_traced(flat) and not flat.any():
+    if certainly(~flat):
         return bias, 0 * allowed
     middle = (xp.where(flat, low, 0) + xp.where(flat, high, 0)) / 2
     before, after = (xp.maximum(sign * (sign - products - b), 0) for b in (bias, middle))

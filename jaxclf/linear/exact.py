@@ -15,12 +15,13 @@ from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.linear import least_norm
 from jaxclf.linear.answer import differentiable, read, rescored
 from jaxclf.linear.criterion import Criterion
+from jaxclf.linear.feature_design import feature_design
 from jaxclf.linear.frame import Frame, spans_rows
 from jaxclf.linear.settings import Settings
+from jaxclf.linear.sparse_design import sparse_design
 from jaxclf.solvers.implicit import is_differentiated
 from jaxclf.solvers.newton import solver as newton
-from jaxclf.solvers.newton.designs import Dense, Sparse, span
-from jaxclf.solvers.newton.feature_design import feature_design
+from jaxclf.solvers.newton.designs import Dense, span
 from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.terms import Absolute
 
@@ -116,7 +117,7 @@ def _design(X: Any, frame: Frame, settings: Settings, rows: int, dtype: Any) -> 
     if settings.features is not None:
         return feature_design(settings.features, X, rows, dtype)
     moved = frame.rows(X, rows, dtype)
-    return Sparse.of(moved, rows, dtype) if is_sparse(X) else Dense(moved)
+    return sparse_design(moved, rows, dtype) if is_sparse(X) else Dense(moved)
 
 
 def _with_rounding(problem: NewtonProblem, frame: Frame, model_dtype: Any) -> NewtonProblem:

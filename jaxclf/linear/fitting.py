@@ -26,8 +26,8 @@ from jaxclf.linear.exact import FEW_CELLS, fit_exactly
 from jaxclf.linear.frame import Frame, origin_of
 from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
+from jaxclf.linear.sparse_design import sparse_design
 from jaxclf.solvers.descent import Descent, Loss, minimize
-from jaxclf.solvers.newton.designs import Sparse
 from jaxclf.solvers.newton.terms import Logistic, Softmax, Squares
 from jaxclf.solvers.remedies import convex_remedies
 
@@ -170,7 +170,7 @@ def _fit_by_descent(
     dtype: Any,
 ) -> tuple[tuple[Array, Array], Info]:
     n = X.shape[0]
-    whole = Sparse.of(X, n, dtype).X if is_sparse(X) else frame.rows(X, n, dtype)
+    whole = sparse_design(X, n, dtype).X if is_sparse(X) else frame.rows(X, n, dtype)
     drawn = SparseRows.of(X, dtype) if is_sparse(X) and settings.batch_size else whole
     if weight.shape[1] > 1:
         raise ValueError("positive_weight needs Newton's method, not an optimizer.")

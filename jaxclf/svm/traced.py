@@ -9,9 +9,11 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, pad_rows, working_dtype
 from jaxclf.core.info import Info
+from jaxclf.core.lanes import in_turn_on_cpu
 from jaxclf.core.loop import solve
 from jaxclf.core.members import stack_rows
 from jaxclf.core.mesh import row_shards
+from jaxclf.core.platform import platform
 from jaxclf.core.sparse import dense
 from jaxclf.solvers.implicit import is_differentiated
 from jaxclf.solvers.qp import solver as qp
@@ -61,7 +63,9 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
     if len(needed) == 1:
         results = jax.tree.map(lambda a: a[None], fit_member(jax.tree.map(lambda a: a[0], each)))
     else:
-        results = jax.lax.map(fit_member, each)
+        lanes = sizes.lanes(points.shape[1], job.cache_mb, dtype)
+        in_turn = platform().is_cpu or devices
+        results = jax.lax.map(fit_member, each, batch_size=None if in_turn else lanes)
     coef, bias, info = results
     rows: Array
     kind, coef, rows = KernelModel, coef.T, np.arange(n)
@@ -108,5 +112,4 @@ def _recheck(problem: qp.QP, beta: Array, doubtful: Array) -> tuple[Array, Array
 def _run(function: Any, by_row: Any, *arguments: Any) -> Any:
     if row_shards():
         return on_own_rows(function, by_row, *arguments)
-    # Lanes in lockstep would each wait for the slowest, and copy their caches at every step.
-    return jax.custom_batching.sequential_vmap(function)(*arguments)
+    return in_turn_on_cpu(function)(*arguments)

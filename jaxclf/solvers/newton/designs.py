@@ -8,9 +8,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, is_traced, matmul, pad_rows, round_up
+from jaxclf.core.arrays import Array, matmul, round_up
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel, kernel_matmul
 
@@ -61,25 +60,6 @@ class Sparse:
 
     X: Any
     transposed: Any
-
-    @classmethod
-    def of(cls, X: Any, rows: int, dtype: Any) -> Sparse:
-        """From a SciPy CSR array or a traced BCSR, with empty rows added up to `rows`."""
-        from jax.experimental.sparse import BCSR
-
-        def padded(matrix: Any, shape: tuple[int, int]) -> Any:
-            size = bucket(len(matrix.data))
-            values, columns = pad_rows(matrix.data, size, dtype), pad_rows(matrix.indices, size)
-            starts: Array = np.full(shape[0] + 1, len(matrix.data), np.int32)
-            starts[: len(matrix.indptr)], starts[-1] = matrix.indptr, size
-            return BCSR((values, columns.astype(np.int32, copy=False), starts), shape=shape)
-
-        d = X.shape[1]
-        if not is_traced(X):
-            return cls(padded(X, (rows, d)), padded(X.T.tocsr(), (d, rows)))
-        starts = jnp.pad(X.indptr, (0, rows - X.shape[0]), mode="edge")
-        X = BCSR((X.data.astype(dtype), X.indices, starts), shape=(rows, d))
-        return cls(X, BCSR.from_bcoo(X.to_bcoo().T))
 
     @property
     def width(self) -> int:

@@ -9,7 +9,7 @@ share) for every variable that can rise, and below it for every variable that ca
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.arrays import Array, namespace
 from jaxclf.core.pytree import pytree
 from jaxclf.solvers.primitives import maxima, take
 
@@ -92,7 +92,7 @@ class Box:
         """(groups,) floors and ceilings on the bias. The gap is the largest floor - ceiling."""
         rise, fall = self.slopes(beta, residuals)
         ends = self.by_group(rise, -np.inf) + self.by_group(-fall, -np.inf)
-        found: Array = jnp.stack(maxima(*ends)) if is_traced(ends) else np.max(ends, axis=-1)
+        found: Array = np.max(ends, -1) if namespace(ends) is np else jnp.stack(maxima(*ends))
         return found[: len(ends) // 2], -found[len(ends) // 2 :]
 
     def bias(self, beta: Array, residuals: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.arrays import Array, certainly, namespace
 from jaxclf.core.info import Status
 from jaxclf.solvers.qp.box import Box, margin_between
 from jaxclf.solvers.qp.state import Outcome
@@ -66,7 +66,7 @@ def certify(
     bounds = widened(carried, outcome.allowance)
     ends = worst(bounds)
     unsure = ~(ends.sum(0) <= tol * unit)
-    if is_traced(unsure) or unsure.any():
+    if not certainly(~unsure):
         # Rows keep their allowance if it takes under a quarter of the room that the solver left.
         seen = worst(carried)
         cleared = bounds <= (seen + xp.maximum(tol * unit - seen.sum(0), 0) / 4)[..., None]

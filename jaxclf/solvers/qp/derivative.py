@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, lenient, matmul
+from jaxclf.core.lanes import most_in_any_lane
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import kernel_matmul, weighted_sum
@@ -91,7 +92,7 @@ def _objective(value: Array, face: _Face, beta: Array) -> Array:
 @lenient()
 def _objective_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     def formula(face: _Face, beta: Array) -> Array:
-        counts = face.used, face.used
+        counts = (most_in_any_lane(face.used),) * 2
         scores = kernel_matmul(face.kernel, face.points, face.points, beta, counts=counts)
         return (beta * (scores / 2 - face.target)).sum()
 
@@ -101,7 +102,7 @@ def _objective_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 def _conditions(solution: tuple[Array, Array], face: _Face) -> tuple[Array, Array]:
     moving, bias = solution
     beta = jnp.where(face.free, moving, face.pinned)
-    counts = face.free.sum(), face.used
+    counts = most_in_any_lane(face.free.sum()), most_in_any_lane(face.used)
     scores = kernel_matmul(face.kernel, face.points, face.points, beta, counts=counts)
     stationarity = jnp.where(face.free, scores + matmul(bias, face.groups) - face.target, moving)
     balance = matmul(face.groups, beta) - face.sums
