@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 import jaxclf as jc
 from jaxclf.kernels import RBF, Precomputed
 from jaxclf.multiclass import one_vs_one, one_vs_rest
-from jaxclf.svm.model import PairwiseKernelModel
+from jaxclf.svm.layouts import PairwiseLayout
 
 STRATEGIES = {one_vs_one: OneVsOneClassifier, one_vs_rest: OneVsRestClassifier}
 strategies = pytest.mark.parametrize("strategy", STRATEGIES)
@@ -41,7 +41,7 @@ def test_many_classes_share_their_support_vectors_compactly():
     X = random.normal(size=(14, 3))[y] * 2 + random.normal(size=(300, 3))
     model, info = one_vs_one(jc.svm.fit)(X, y, kernel=RBF(0.5))
     members = model.members
-    assert isinstance(members, PairwiseKernelModel) and members.coef.shape[1] == 14
+    assert isinstance(members.layout, PairwiseLayout) and members.coef.shape[1] == 14
     expected = (
         -SVC(gamma=0.5, tol=1e-6, decision_function_shape="ovo").fit(X, y).decision_function(X)
     )

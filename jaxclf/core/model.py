@@ -1,5 +1,7 @@
 """What a model is, and the three calls that evaluate any model."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -10,25 +12,52 @@ from jaxclf.core.arrays import (
     Array,
     bucket,
     even_share,
+    gather_rows,
     is_staged,
     is_traced,
-    pad_rows,
+    lenient,
     precision,
 )
 from jaxclf.core.data import features
+from jaxclf.core.digits import Precise, in_float64, is_split, split
 from jaxclf.core.labels import Classes
-from jaxclf.core.sparse import dense, is_sparse
+from jaxclf.core.sparse import dense, is_sparse, traceable
+from jaxclf.core.types import Matrix
 
 _LARGEST_BATCH, _BATCH_ENTRIES = 8192, 2**21
+_EXPORTED_BATCH = 64
 
 
-class Model:
-    """Base of all models. A subclass is a `@pytree` that has `classes` and defines `scores`."""
+class Model(Precise):
+    """Base of all models. A subclass is a `@pytree` that has `classes` and defines `scores`.
 
-    #: The sorted labels, as a static field; None for a regression.
+    A model is a plain JAX value: passed to `jit`, captured by it, exported or put on a device, it
+    scores as it does outside. Its fields may be float64 NumPy arrays; its leaves never are, unless
+    `jax_enable_x64` is on.
+
+    Attributes:
+        classes: The sorted labels, as a static field; None for a regression.
+        takes_sparse: Whether `scores` takes a sparse matrix. Otherwise it gets dense batches.
+
+    >>> import jaxclf as jc
+    >>> @jc.pytree
+    ... class Threshold(jc.Model):
+    ...     level: float
+    ...     classes = None
+    ...
+    ...     def scores(self, X):
+    ...         return X[:, 0] - self.level
+    >>> jc.decision_function(Threshold(1.0), [[3.0]]).tolist()
+    [2.0]
+    """
+
     classes: Classes | None
-    #: Whether `scores` takes a sparse matrix. Otherwise it gets dense batches of one.
     takes_sparse: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        # What a parent knows of its own formula says nothing of a new one.
+        if "scores" in vars(cls) and "needs_float64" not in vars(cls):
+            cls.needs_float64 = Precise.needs_float64  # type: ignore[method-assign]
 
     @property
     def n_features(self) -> int | None:
@@ -38,7 +67,7 @@ class Model:
     def scores(self, X: Array) -> Array:
         """(n,) scores for two classes or one target, and (n, k) otherwise; a pure function.
 
-        `X` keeps its float64 if the model has a float64 leaf, so centre first and cast after.
+        `X` may be float64 if a field is, so centre first and cast after.
         """
         raise NotImplementedError
 
@@ -61,32 +90,97 @@ def softmax_probabilities(scores: Array) -> jax.Array:
     return jax.nn.softmax(scores)
 
 
-def decision_function(model: Model, X: Any) -> Array:
-    """Scores of the rows of `X`: positive for `classes[1]` of two, or else a column per class."""
-    return _like(X, _evaluate(model, X, False))
+def decision_function(model: Model, X: Matrix) -> Array:
+    """Score rows with any model.
+
+    Args:
+        model: What a fit returned.
+        X: (n, d) rows, dense or sparse.
+
+    Returns:
+        (n,) scores for two classes, positive for `model.classes[1]`; (n, k) for k classes, whose
+        argmax is the prediction; or a regression's targets. A JAX array if `X` is one or anything
+        is traced, and otherwise a NumPy array.
+
+    >>> import numpy as np, jaxclf as jc
+    >>> model = jc.linear.LinearModel(np.array([2.0, -1.0]), 0.5)
+    >>> jc.decision_function(model, [[1.0, 1.0]]).tolist()
+    [1.5]
+    """
+    return _like(X, _evaluate(_scores, model, X))
 
 
-def predict_proba(model: Model, X: Any) -> Array:
-    """(n, k) probabilities, a column for each of `model.classes`."""
-    return _like(X, _evaluate(model, X, True))
+def predict_proba(model: Model, X: Matrix) -> Array:
+    """Class probabilities. A model that has none, such as an SVM, needs `jc.calibrate`.
+
+    Args:
+        model: What a fit returned.
+        X: (n, d) rows, dense or sparse.
+
+    Returns:
+        (n, k) probabilities, a column for each of `model.classes`.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.naive_bayes.fit([[0.0], [2.0], [4.0], [6.0]], ["a", "a", "b", "b"])
+    >>> jc.predict_proba(model, [[3.0]]).round(3).tolist()
+    [[0.5, 0.5]]
+    """
+    return _like(X, _evaluate(_probabilities, model, X))
 
 
-def predict(model: Model, X: Any) -> Array:
-    """A label, as it was given to the fit, or a target for each row of `X`."""
-    return model.decide(_evaluate(model, X, False))
+def predict(model: Model, X: Matrix) -> Array:
+    """Predict with any model.
+
+    Args:
+        model: What a fit returned.
+        X: (n, d) rows, dense or sparse.
+
+    Returns:
+        (n,) labels as they were given to the fit, or a regression's (n,) or (n, m) targets. Under
+        `jit` the labels must be numbers that a JAX array can hold.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.naive_bayes.fit([[0.0], [2.0], [4.0], [6.0]], ["a", "a", "b", "b"])
+    >>> jc.predict(model, [[1.0], [5.0]]).tolist()
+    ['a', 'b']
+    """
+    return model.decide(_evaluate(_scores, model, X))
 
 
-def _evaluate(model: Model, X: Any, probabilities: bool) -> Array:
+type _Output = Callable[[Model, Array], Array]
+
+
+def _scores(model: Model, X: Array) -> Array:
+    """`model.scores(X)`. If that goes wrong, a stack of models is named as the cause."""
+    try:
+        scores = model.scores(X)
+    except Exception:
+        _refuse_stack(model, X.shape[1])
+        raise
+    if not _fits_classes(model, scores):
+        _refuse_stack(model, X.shape[1])
+    return scores
+
+
+def _probabilities(model: Model, X: Array) -> Array:
+    return model.probabilities(_scores(model, X))
+
+
+def _evaluate(output: _Output, model: Model, X: Any) -> Array:
     X, _ = features(X)
     n, width = X.shape
     if model.n_features not in (None, width):
+        _refuse_stack(model, width)
         raise ValueError(f"X has {width} features, but the model expects {model.n_features}.")
+    with jax.enable_x64(True):  # The fields as they are, and not their float32 leaves.
+        leaves, structure = jax.tree.flatten(model)
     if is_sparse(X) and model.takes_sparse:
-        scores = model.scores(X)
-        return model.probabilities(scores) if probabilities else scores
-    leaves = jax.tree.leaves(model)
+        if is_traced(leaves, X):
+            return _staged(output, model, traceable(X))
+        with lenient():
+            return output(model, X)
     if is_staged(*leaves, X):
-        return _apply(model, dense(X), probabilities)
+        return _staged(output, model, dense(X))
 
     wide = any(getattr(leaf, "dtype", None) == np.float64 for leaf in leaves)
     dtype = X.dtype if wide else np.float32
@@ -94,18 +188,80 @@ def _evaluate(model: Model, X: Any, probabilities: bool) -> Array:
 
     def batch(start: int) -> Array:
         rows = dense(X[start : start + size])
-        return rows if (len(rows), rows.dtype) == (size, dtype) else pad_rows(rows, size, dtype)
+        if (len(rows), rows.dtype) == (size, dtype):
+            return rows
+        padded = gather_rows(rows, None, size, dtype, None)
+        padded[len(rows) :] = padded[0]  # A user's kernel may be undefined on a row of zeros.
+        return padded
 
     with precision(np.float64 if wide else dtype):
         if n > size:
-            model = jax.device_put(model)
-        batches = [_apply(model, batch(start), probabilities) for start in range(0, n or 1, size)]
+            leaves = jax.device_put(leaves)
+        batches = [
+            _apply_to_leaves(output, structure, leaves, batch(start))
+            for start in range(0, n or 1, size)
+        ]
     result = np.concatenate([np.asarray(batch) for batch in batches])[:n]
     if _overflowed(result):
         raise ValueError(
             "The scores overflow: X is too large for this model. Scale it as in training."
         )
     return result
+
+
+def _staged(output: _Output, model: Model, X: Array) -> Array:
+    exact = isinstance(X, np.ndarray) and is_split(model)
+    return _apply(output, model, split(X) if exact else X)
+
+
+@jax.jit(static_argnums=0)
+@lenient()
+def _apply(output: _Output, model: Model, X: Any) -> Array:
+    if is_split(model):
+        evaluate = functools.partial(in_float64, output, model)
+    else:
+        evaluate = functools.partial(output, model)
+    if not isinstance(X, jax.Array) or not jax.export.is_symbolic_dim(n := X.shape[0]):
+        return evaluate(X)
+    # Models choose their tiles by the number of rows, so they get batches of a known size.
+    rows = jnp.arange((n + _EXPORTED_BATCH - 1) // _EXPORTED_BATCH * _EXPORTED_BATCH)
+    batches = X[jnp.minimum(rows, n - 1).reshape(-1, _EXPORTED_BATCH)]
+    results = jax.lax.map(evaluate, batches)
+    return results.reshape(-1, *results.shape[2:])[jnp.arange(n)]
+
+
+@jax.jit(static_argnums=(0, 1))
+@lenient()
+def _apply_to_leaves(output: _Output, structure: Any, leaves: list[Array], X: Array) -> Array:
+    return output(structure.unflatten(leaves), X)
+
+
+def _fits_classes(model: Model, scores: Array) -> bool:
+    if (classes := getattr(model, "classes", None)) is None:
+        return scores.ndim <= 2
+    return bool(scores.shape[1:] == (() if len(classes) == 2 else (len(classes),)))
+
+
+def _refuse_stack(model: Model, width: int) -> None:
+    """Raise if all leaves share a first axis, and one slice of them is a model for such rows."""
+    sizes = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(model)}
+    if len(sizes) != 1 or sizes == {()}:
+        return
+
+    def slice_is_model(model: Model, X: Array) -> None:
+        first = jax.tree.map(lambda leaf: leaf[0], model)
+        if first.n_features not in (None, width) or not _fits_classes(first, first.scores(X)):
+            raise TypeError
+
+    try:
+        jax.eval_shape(slice_is_model, model, np.zeros((1, width), np.float32))
+    except Exception:
+        return
+    raise ValueError(
+        f"This is a stack of {sizes.pop()[0]} models, such as vmap returns. Evaluate them with "
+        "jax.vmap(jc.decision_function, in_axes=(0, None))(models, X), or take one with "
+        "jax.tree.map(lambda leaf: leaf[0], models)."
+    )
 
 
 def _overflowed(scores: np.ndarray) -> bool:
@@ -121,12 +277,6 @@ def _batch_size(rows: int, width: int) -> int:
     share = even_share(rows, most, 1)
     # Batches of 16 round as a single row does, which scikit-learn checks on 20 rows.
     return 1 if share <= 1 else 16 if share <= 32 else bucket(share)
-
-
-@jax.jit(static_argnums=2)
-def _apply(model: Model, X: Array, probabilities: bool) -> Array:
-    scores = model.scores(X)
-    return model.probabilities(scores) if probabilities else scores
 
 
 def _like(X: Any, result: Array) -> Array:

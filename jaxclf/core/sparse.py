@@ -39,6 +39,13 @@ def as_sparse(X: Any) -> Array:
     return X
 
 
+def traceable(X: Array) -> Array:
+    """The result of `as_sparse` as a JAX value."""
+    from jax.experimental.sparse import BCSR
+
+    return BCSR.from_scipy_sparse(X) if _is_scipy(X) else X
+
+
 def dense(X: Array) -> Array:
     """`X` as a dense matrix."""
     if not is_sparse(X):

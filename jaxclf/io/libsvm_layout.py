@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxclf.core.arrays import round_up
 from jaxclf.kernels import Kernel
-from jaxclf.svm.model import KernelModel, PairwiseKernelModel
+from jaxclf.svm.layouts import PairwiseLayout
+from jaxclf.svm.model import KernelModel
 
 __all__ = ["Packed", "pack", "reorder", "unpack"]
 
@@ -41,8 +42,8 @@ def pack(model: KernelModel, *, pairs: bool) -> Packed:
     if not pairs:
         classes, owner = 1, np.zeros(len(coef), int)
     else:
-        if isinstance(model, PairwiseKernelModel):
-            owner = np.repeat(model.owner, len(coef) // len(model.owner))
+        if isinstance(model.layout, PairwiseLayout):
+            owner = np.repeat(model.layout.owner, len(coef) // len(model.layout.owner))
         else:
             owner, coef = _by_class(coef)
         classes, coef = coef.shape[1], _squeeze(coef, owner)
@@ -87,7 +88,7 @@ def unpack(
         return KernelModel(kernel, padded, columns[:, 0], np.array(-rho[0]), *rest)
     owner = np.repeat(np.arange(len(counts), dtype=np.int32), sizes)
     columns[real] = -_spread(coef, owner[real])
-    return PairwiseKernelModel(kernel, padded, columns, rho, *rest, owner[::_TILE])
+    return KernelModel(kernel, padded, columns, rho, *rest, PairwiseLayout(owner[::_TILE]))
 
 
 def _by_class(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

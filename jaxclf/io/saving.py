@@ -17,7 +17,8 @@ import numpy as np
 from jaxclf.core.arrays import as_leaf, is_traced
 from jaxclf.core.files import PathLike, write_atomically
 from jaxclf.core.labels import Classes
-from jaxclf.core.pytree import PYTREES
+from jaxclf.core.pytree import PYTREES, declared_fields
+from jaxclf.io.migrations import migrate
 
 __all__ = ["load", "save"]
 
@@ -111,9 +112,7 @@ class _Writer:
         if type(value) is dict:
             return ["dict", self.encode(list(value.items()))]
         if type(value) in PYTREES.values():
-            fields = {
-                f.name: self.encode(getattr(value, f.name)) for f in dataclasses.fields(value)
-            }
+            fields = {f.name: self.encode(getattr(value, f.name)) for f in declared_fields(value)}
             return ["pytree", {"class": _name(type(value)), "fields": fields}]
         if callable(value):
             if value not in self.functions:
@@ -147,6 +146,7 @@ def _decode(root: Any, arrays: Any, functions: list[Any]) -> Any:
             case ["function", number]:
                 return functions[number]
             case ["pytree", {"class": name, "fields": fields}]:
+                name, fields = migrate(name, fields)
                 return _build(name, {field: decode(value) for field, value in fields.items()})
             case [kind, _]:
                 raise ValueError(f"The file holds a {kind!r}, which a newer jaxclf wrote.")
@@ -158,8 +158,8 @@ def _decode(root: Any, arrays: Any, functions: list[Any]) -> Any:
 def _build(name: str, values: dict[str, Any]) -> Any:
     """An instance made without its constructor. A field that the file lacks gets its default."""
     cls = _find(name)
-    values = {field.name: field.default for field in dataclasses.fields(cls)} | values
-    if len(values) > len(dataclasses.fields(cls)):
+    values = {field.name: field.default for field in declared_fields(cls)} | values
+    if len(values) > len(declared_fields(cls)):
         raise ValueError(f"The file's {name} has fields that only a newer version knows.")
     if lacking := [field for field, value in values.items() if value is dataclasses.MISSING]:
         raise ValueError(f"The file's {name} lacks the field {lacking[0]!r}.")

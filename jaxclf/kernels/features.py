@@ -23,6 +23,7 @@ from jaxclf.core.arrays import (
     working_dtype,
 )
 from jaxclf.core.data import Data, unlabelled
+from jaxclf.core.digits import is_far, is_far_from
 from jaxclf.core.model import Model, decision_function
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import dense
@@ -64,6 +65,16 @@ class FeatureMap(Model):
 
     def __call__(self, X: Any) -> Array:
         return decision_function(self, X)
+
+    def needs_float64(self) -> bool:
+        if np.result_type(self.vectors) == np.float64:
+            return True
+        if not isinstance(self.basis, Cosine):
+            return is_far_from(self.origin, self.vectors)
+        if np.ndim(self.vectors) < 2 or namespace(self.vectors, self.origin) is not np:
+            return is_far(self.origin)
+        frequency = np.median(abs(np.asarray(self.vectors)[..., :-1]), -2)
+        return is_far(2 * np.pi * frequency * self.origin)
 
     def scores(self, X: Array) -> Array:
         rows = min(len(X), max(_TILE_ENTRIES // self.size, 1))

@@ -1,14 +1,15 @@
 """The model that every linear fit returns."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, matmul
+from jaxclf.core.arrays import Array, matmul, namespace
+from jaxclf.core.digits import is_far
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
-from jaxclf.core.sparse import is_sparse
+from jaxclf.core.sparse import is_sparse, traceable
 
 __all__ = ["LinearModel"]
 
@@ -22,6 +23,10 @@ class LinearModel(Model):
         b: () or (k,).
         classes: the sorted labels; None for a regression.
         probabilistic: whether the scores are logits, so that `predict_proba` applies.
+
+    >>> import numpy as np, jaxclf as jc
+    >>> jc.predict(LinearModel(np.array([2.0, -1.0]), 0.5), [[1.0, 1.0]]).tolist()
+    [1.5]
     """
 
     w: Array
@@ -35,16 +40,16 @@ class LinearModel(Model):
     def n_features(self) -> int:
         return np.shape(self.w)[0]
 
-    def scores(self, X: Any) -> Array:
+    def needs_float64(self) -> bool:
+        """Large terms make small scores by cancelling."""
+        return is_far(self.w) or is_far(self.b)
+
+    def scores(self, X: Array) -> Array:
         if not is_sparse(X):
             return matmul(X, self.w) + self.b
-        if not hasattr(X, "tocsr"):
-            return X @ self.w + self.b
-        if not is_traced(self):
+        if namespace(X, self.w, self.b) is np and hasattr(X, "tocsr"):
             return X @ np.asarray(self.w) + np.asarray(self.b)
-        from jax.experimental.sparse import BCSR
-
-        return BCSR.from_scipy_sparse(X) @ self.w + self.b
+        return traceable(X) @ self.w + self.b
 
     def probabilities(self, scores: Array) -> Array:
         if not self.probabilistic:

@@ -1,13 +1,12 @@
 """Laying support vectors out in a model."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxclf.core.arrays import Array, as_leaf, bucket, gather_rows, round_up
 from jaxclf.svm.duplicates import Duplicates
 from jaxclf.svm.job import Job
-from jaxclf.svm.model import KernelModel, MergedKernelModel, PairwiseKernelModel, row_numbers
+from jaxclf.svm.layouts import MergedLayout, PairwiseLayout, PlainLayout
+from jaxclf.svm.model import KernelModel, row_numbers
 
 _DENSE_PAIRS = 66  # Up to 12 classes, one wide product beats a narrow one for each class.
 _FEW_VECTORS = 1024  # Up to here, scoring equal vectors once saves next to nothing.
@@ -27,17 +26,16 @@ def pack(
     support = np.flatnonzero(np.bincount(row, minlength=points.shape[0]))
     # In a mixed order the terms of a score cancel as they come, which keeps partial sums small.
     support = np.random.default_rng(0).permutation(support)
-    extra: dict[str, Any] = {}
-    kind: type[KernelModel] = KernelModel
+    layout = PlainLayout()
     if job.members is None or job.members.negative is None or columns <= _DENSE_PAIRS:
         if has_duplicates and len(support) > _FEW_VECTORS:
-            kind, (support, extra) = MergedKernelModel, _distinct_first(points, support)
+            support, layout = _distinct_first(points, support)
         rows = _padded(support, -1)
     else:
-        kind = PairwiseKernelModel
         columns = len(data.classes or ())
         column = (job.members.positive + job.members.negative)[column] - data.y[row]
-        rows, extra["owner"] = _tiles_by_class(support, data.y[support], columns)
+        rows, owner = _tiles_by_class(support, data.y[support], columns)
+        layout = PairwiseLayout(owner)
 
     place = np.zeros(points.shape[0] + 1, int)
     place[rows] = np.arange(len(rows))
@@ -48,20 +46,20 @@ def pack(
     filled = np.where(rows < 0, rows.max(initial=0), rows)
     vectors = gather_rows(points, filled, len(rows), bias.dtype, origin)
     leaves = as_leaf(vectors), as_leaf(coef), bias, origin, row_numbers(rows, len(place))
-    return kind(job.kernel, *leaves, data.X.shape[1], data.classes, **extra)
+    return KernelModel(job.kernel, *leaves, data.X.shape[1], data.classes, layout)
 
 
 def _padded(values: Array, filler: int) -> Array:
     return np.pad(values, (0, bucket(len(values)) - len(values)), constant_values=filler)
 
 
-def _distinct_first(points: Array, support: Array) -> tuple[Array, dict[str, Any]]:
-    """`support` with its repeated points last, and the fields of a `MergedKernelModel`."""
+def _distinct_first(points: Array, support: Array) -> tuple[Array, MergedLayout]:
+    """`support` with its repeated points last, and the layout that scores each once."""
     leader = Duplicates.of_points(points[support]).leader
     repeated = leader != np.arange(len(support))
     order = np.argsort(repeated, kind="stable")
     leader = row_numbers(np.argsort(order)[leader[order]], len(order))
-    return support[order], {"leader": _padded(leader, 0), "distinct": bucket((~repeated).sum())}
+    return support[order], MergedLayout(_padded(leader, 0), bucket((~repeated).sum()))
 
 
 def _tiles_by_class(support: Array, codes: Array, count: int) -> tuple[Array, Array]:

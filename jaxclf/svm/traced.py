@@ -23,7 +23,8 @@ from jaxclf.solvers.qp.recheck import recheck
 from jaxclf.solvers.qp.sharded import on_own_rows
 from jaxclf.solvers.qp.state import Outcome
 from jaxclf.svm.job import Job, cast
-from jaxclf.svm.model import KernelModel, SortedKernelModel, row_numbers
+from jaxclf.svm.layouts import PlainLayout, SortedLayout
+from jaxclf.svm.model import KernelModel, row_numbers
 
 _FEW_ROWS = 1024  # Up to here, skipping the rows that are not support vectors saves nothing.
 
@@ -68,7 +69,7 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
         results = jax.lax.map(fit_member, each, batch_size=None if in_turn else lanes)
     coef, bias, info = results
     rows: Array
-    kind, coef, rows = KernelModel, coef.T, np.arange(n)
+    layout, coef, rows = PlainLayout(), coef.T, np.arange(n)
     if not devices:  # In a mixed order the terms of a score cancel as they come.
         rows = np.random.default_rng(0).permutation(n)
         points, coef, weight = points[rows], coef[rows], weight[rows]
@@ -77,10 +78,10 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
         # A row of weight zero has no coefficient, but that coefficient has a derivative.
         used = coef.any(1) | (weight == 0)
         order = jnp.argsort(~used)
-        kind, points, coef = SortedKernelModel, points[order], coef[order]
+        layout, points, coef = SortedLayout(), points[order], coef[order]
         rows = jnp.where(used, rows, -1)[order]
     leaves = points, coef, cast(bias, dtype), origin, rows
-    return kind(job.kernel, *leaves, data.X.shape[1], data.classes), info
+    return KernelModel(job.kernel, *leaves, data.X.shape[1], data.classes, layout), info
 
 
 @jax.jit

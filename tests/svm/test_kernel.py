@@ -157,7 +157,7 @@ def test_equal_support_vectors_are_scored_once_and_listed_each():
     X = np.round(2 * X)
     model, info = jc.svm.fit(X, y, kernel=RBF(0.1))
     assert_matches_libsvm(model, info, rbf_kernel(X, gamma=0.1), y, 1.0, np.ones(len(y)))
-    assert model.distinct < len(model.support) / 2
+    assert model.layout.distinct < len(model.support) / 2
     np.testing.assert_allclose(model.support_vectors, X[model.support], atol=1e-5)
     expected = rbf_kernel(X, X[model.support], gamma=0.1) @ model.dual_coef + float(model.b)
     for count in (1, 10, 3000):
