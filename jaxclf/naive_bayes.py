@@ -1,21 +1,21 @@
 """Gaussian naive Bayes: within a class, features are independent and normally distributed."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arguments import check_init, known_classes
-from jaxclf.core.arrays import Array, namespace
-from jaxclf.core.data import as_real, labelled, positive, require
-from jaxclf.core.info import Info, Status, conclude
+from jaxclf.core.arguments import check_init, continuing
+from jaxclf.core.arrays import Array, lenient, namespace
+from jaxclf.core.data import Data, as_real, positive, require
+from jaxclf.core.driver import driven
+from jaxclf.core.info import Info, Status, flag_invalid
 from jaxclf.core.labels import Classes
-from jaxclf.core.mesh import accepts_mesh
 from jaxclf.core.model import Model, softmax_probabilities
 from jaxclf.core.moments import Moments, class_moments
 from jaxclf.core.pytree import pytree, static
+from jaxclf.core.types import Matrix, Scalar, Vector
 from jaxclf.core.views import evaluate
 
 __all__ = ["NaiveBayes", "fit", "joint_log_likelihood"]
@@ -37,6 +37,13 @@ class NaiveBayes(Model):
         mean, variance: (k, d) within each class, before smoothing.
         priors: (k,) as given to the fit; None stands for the classes' shares of the weight.
         stand_in: (k, d) the variance taken for a feature that is constant within a class; else 0.
+        smoothing: the share of each feature's variance that is its floor.
+        classes: the sorted labels.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.naive_bayes.fit([[0.0], [2.0], [5.0], [9.0]], [0, 0, 1, 1])
+    >>> model.mean.tolist(), model.variance.tolist()
+    ([[1.0], [7.0]], [[1.0], [4.0]])
     """
 
     weight: Array
@@ -55,6 +62,7 @@ class NaiveBayes(Model):
         """(k,) the probability of each class."""
         return self.weight / self.weight.sum() if self.priors is None else self.priors
 
+    @lenient()
     def variance_floor(self) -> Array:
         """(d,) what is added to all variances: `smoothing` times that of the whole feature."""
         return self.smoothing * sum(Moments(self.weight, self.mean, self.variance).spread())
@@ -83,21 +91,20 @@ class NaiveBayes(Model):
         return softmax_probabilities(scores)
 
 
-@accepts_mesh
+@driven("labels", checks={"smoothing": positive}, reader=continuing("labels"))
 def fit(
-    X: Any,
-    y: Any,
+    data: Data,
     *,
-    priors: Any = None,
-    smoothing: Any = 1e-9,
-    sample_weight: Any = None,
-    classes: Any = None,
+    priors: Vector | None = None,
+    smoothing: Scalar = 1e-9,
     init: NaiveBayes | None = None,
 ) -> tuple[NaiveBayes, Info]:
     """Estimate each class's weight, and the mean and variance of each feature in it.
 
+        maximise  Σᵢ weightᵢ·(log P(yᵢ) + Σⱼ log N(xᵢⱼ; mean[yᵢ, j], variance[yᵢ, j]))
+
     Args:
-        X: (n, d), dense or sparse.
+        X, y: (n, d) rows, dense or sparse, and their (n,) labels.
         priors: (k,) class probabilities; by default those of `init`, or else the frequencies.
         smoothing: each variance gains this share of its feature's overall variance.
         init: a model of earlier rows. The result is that of one fit on those rows and these.
@@ -105,15 +112,18 @@ def fit(
     Returns:
         The model and its `Info`, whose objective is the rows' mean negative log-likelihood.
 
+    References:
+        Chan, Golub and LeVeque, Updating formulae and a pairwise algorithm for computing sample
+        variances, 1979.
+
     >>> import jaxclf as jc
     >>> model, _ = jc.naive_bayes.fit([[0.0], [1.0]], ["a", "a"], classes=["a", "b"])
     >>> model, _ = jc.naive_bayes.fit([[5.0], [6.0]], ["b", "b"], init=model)
     >>> jc.predict(model, [[2.0], [4.0]]).tolist()
     ['a', 'b']
     """
-    data = labelled(X, y, sample_weight, known_classes(classes, init))
     assert data.classes is not None
-    valid = data.valid & positive("smoothing", smoothing)
+    valid = True
     if init is not None:
         check_init(init, NaiveBayes, data)
         priors = init.priors if priors is None else priors
@@ -132,11 +142,24 @@ def fit(
     xp = namespace(objective)
     finite = xp.isfinite(objective) & xp.isfinite(model.variance).all()
     status = xp.where(finite, np.int32(Status.CONVERGED), np.int32(Status.OVERFLOW))
-    return model, conclude(Info(status, np.int32(1), np.float32(0), objective), valid)
+    return model, flag_invalid(Info(status, np.int32(1), np.float32(0), objective), valid)
 
 
-def joint_log_likelihood(model: NaiveBayes, X: Any) -> Array:
-    """(n, k) log P(class) + log p(x | class), with a column for each class even of two."""
+def joint_log_likelihood(model: NaiveBayes, X: Matrix) -> Array:
+    """log P(class) + Σⱼ log N(xⱼ; mean, variance), before it is normalised over the classes.
+
+    Args:
+        model: a fitted model.
+        X: (n, d) rows, dense or sparse.
+
+    Returns:
+        (n, k), with a column for each class even of two.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.naive_bayes.fit([[0.0], [2.0], [5.0], [9.0]], [0, 0, 1, 1])
+    >>> jc.naive_bayes.joint_log_likelihood(model, [[1.0]]).round(2).tolist()
+    [[-1.61, -6.81]]
+    """
     return evaluate(NaiveBayes.joint_log_likelihood, model, X)
 
 

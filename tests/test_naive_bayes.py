@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 import scipy.sparse
@@ -76,3 +77,26 @@ def test_a_feature_that_is_constant_within_a_class_does_not_decide_alone(rows):
     y = np.arange(2 * rows) % 2
     X = np.c_[np.random.default_rng(0).normal(4 * y), np.arange(2 * rows) == 1]
     assert jc.predict(jc.naive_bayes.fit(X, y)[0], [[0, 1], [4, 0]]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("shift", [0, 1000])
+def test_a_model_is_the_carry_of_a_scan(X3, y3, shift):
+    X, y = (X3 + shift).astype(np.float32).reshape(20, 3, 2).swapaxes(0, 1), y3.reshape(20, 3).T
+
+    def learn(model, batch):
+        return jc.naive_bayes.fit(*batch, init=model)[0], None
+
+    model, _ = jax.lax.scan(learn, jc.naive_bayes.fit(X[0], y[0])[0], (X[1:], y[1:]))
+    whole, _ = jc.naive_bayes.fit(np.vstack(X), y.ravel())
+    assert_allclose(model.mean, whole.mean, 1e-5)
+    assert_allclose(model.variance, whole.variance, 1e-3)
+
+
+def test_grad_of_vmap_equals_vmap_of_grad(X3, y3):
+    def score(weight):
+        model, _ = jc.naive_bayes.fit(X3, y3, sample_weight=weight)
+        return jc.decision_function(model, X3[:3]).sum()
+
+    weights = np.random.default_rng(0).uniform(0.5, 2, (2, 60))
+    batched = jax.jit(jax.grad(lambda weights: jax.vmap(score)(weights).sum()))
+    assert_allclose(batched(weights), jax.jit(jax.vmap(jax.grad(score)))(weights), 1e-4, 1e-5)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxclf as jc
+from jaxclf.core.platform import CPU, CUDA, choices_of, platform
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxclf.ConvergenceWarning")
 
@@ -192,3 +193,44 @@ def test_rows_of_an_extreme_unit_get_the_right_labels(unit, classes):
     y = X[:, :classes].argmax(1)
     model, _ = jc.perceptron.fit(unit * X, y, bias=False)
     np.testing.assert_array_equal(jc.predict(model, unit * X), y)
+
+
+def test_a_model_is_the_carry_of_a_scan():
+    X, y = problem(5, 4)
+    start, _ = jc.perceptron.fit(X, y, epochs=1)
+
+    def learn(model, batch):
+        return jc.perceptron.fit(*batch, init=model, epochs=1)[0], None
+
+    model, _ = jax.lax.scan(learn, start, (X.reshape(4, 10, 20), y.reshape(4, 10)))
+    assert_allclose(stacked(model), plain_rule(X, y, 2)[-1], 1e-5, 1e-5)
+
+
+def test_a_schedule_may_capture_a_traced_rate():
+    X, y = problem(0)
+
+    def weights(first):
+        return jc.perceptron.fit(X, y, rate=optax.linear_schedule(first, 0.0, 200), epochs=2)[0].w
+
+    expected = plain_rule(X, y, 2, lambda t: 1 - t / 200)[-1, :-1, 0]
+    assert_allclose(jax.vmap(weights)(np.float32([1, 2])), [expected, 2 * expected], 1e-4, 1e-5)
+
+
+def test_the_functions_run_under_strict_promotion():
+    X, y = problem(0)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        assert jc.perceptron.update([1, -1], [1, 2], np.int32(1)).tolist() == [3, 3]
+        model = jc.linear.LinearModel(X[0], np.float32(0))
+        assert np.isfinite(jax.grad(jc.perceptron.sigmoid_loss)(model, X, y).w).all()
+
+
+def test_a_concrete_fit_makes_the_cpus_choices_beside_an_accelerator():
+    seen = []
+
+    def rate(count):
+        seen.append(platform())
+        return 1.0
+
+    with choices_of(CUDA):
+        jc.perceptron.fit(*problem(0), rate=jax.tree_util.Partial(rate), epochs=1)
+    assert set(seen) == {CPU}

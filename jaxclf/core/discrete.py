@@ -46,6 +46,8 @@ def _cpu() -> Any:
 
 def refuse_derivatives[T](message: str, inputs: T) -> T:
     """`inputs`, such that a derivative in any of them raises `TypeError(message)`."""
+    if not is_traced(inputs):  # Mapping over a concrete model could round it.
+        return inputs
     return jax.tree.map(lambda leaf: _refuse(message, leaf) if is_traced(leaf) else leaf, inputs)
 
 

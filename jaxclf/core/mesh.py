@@ -1,6 +1,5 @@
 """`mesh=`: a fit's rows sharded over devices and hosts, through the same traced solver."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,9 +10,8 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxclf.core.arrays import Array, as_leaf, bucket, is_staged, pad_rows
 from jaxclf.core.data import Data
-from jaxclf.core.fit import Fit, resolve
+from jaxclf.core.fit import Fit
 from jaxclf.core.info import Info, conclude
-from jaxclf.core.invalid import marks_invalid
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
 from jaxclf.core.sparse import is_sparse
@@ -32,18 +30,6 @@ def row_shards() -> int:
 def shard_rows(tree: Any) -> Any:
     """Have work on these arrays divided by rows, if the fit that is being traced has a mesh."""
     return jax.lax.with_sharding_constraint(tree, PartitionSpec(ROWS)) if row_shards() else tree
-
-
-def accepts_mesh(fit: Any) -> Any:
-    """Give a traceable function the keyword `mesh`."""
-
-    @functools.wraps(fit)
-    def with_mesh(*arguments: Any, mesh: Mesh | None = None, **options: Any) -> tuple[Any, Info]:
-        if mesh is None:
-            return marks_invalid(fit)(*arguments, **options)
-        return fit_sharded(resolve(fit, {})[0], mesh, *arguments, **options)
-
-    return with_mesh
 
 
 def fit_sharded(

@@ -1,6 +1,6 @@
-"""Each class's weight, and the mean and variance of each feature in it, in one pass."""
+"""Means and spreads of the features. Concrete rows are read in NumPy, and never copied whole."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,10 +8,12 @@ import numpy as np
 from jaxclf.core.arrays import Array, is_traced, matmul, namespace
 from jaxclf.core.data import Data
 from jaxclf.core.sparse import dense, is_sparse
+from jaxclf.core.sparse_rows import as_bcoo
 
-__all__ = ["Moments", "class_moments"]
+__all__ = ["Moments", "bulk", "class_moments", "weighted_mean"]
 
 _TILE_ENTRIES = 2**16
+_BULK_SAMPLE = 256
 _FLOAT32_EXPONENT = 32  # Of values whose differences can safely be squared in float32.
 
 
@@ -32,7 +34,10 @@ class Moments(NamedTuple):
 
 
 def class_moments(data: Data) -> Moments:
-    """Sums are taken around a row of each class, so that an offset cannot cancel the variance."""
+    """Each class's weight, and the mean and variance of each feature in it, in one pass.
+
+    Sums are taken around a row of each class, so that an offset cannot cancel the variance.
+    """
     xp, weight = namespace(data), data.class_weights()
     share = data.weight / xp.where(weight > 0, weight, 1)[data.y]
     if is_traced(data):
@@ -47,6 +52,34 @@ def class_moments(data: Data) -> Moments:
         first, second = (_sparse_sums if is_sparse(data.X) else _tiled_sums)(data, share, anchor)
     mean = (anchor + first) * (weight > 0)[:, None]
     return Moments(weight, mean, xp.maximum(second - first**2, 0))
+
+
+def bulk(data: Data) -> tuple[Array, Array]:
+    """(d,) the middle of each feature and the mean distance from it, without the outer rows."""
+    X, weight = data.X, data.weight
+    columns: Any = slice(None)
+    if not is_traced(X):
+        rows = np.arange(len(weight)) if is_traced(weight) else np.flatnonzero(weight)
+        X = X[rows[:: -(-len(rows) // _BULK_SAMPLE)]]
+        if is_sparse(X):  # The bulk of most sparse columns is zero.
+            columns = np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0] // 8
+            X = X[:, columns].toarray()
+        weight = np.ones(len(X))
+    middle = Data(X, None, weight, True).centre()
+    spread = Data(abs(X - middle), None, weight, True).centre()
+    if is_traced(X):
+        return middle, spread
+    both = np.zeros((2, data.X.shape[1]))
+    both[:, columns] = middle, spread
+    return both[0], both[1]
+
+
+def weighted_mean(values: Array, weight: Array) -> Array:
+    """The mean of the dense or sparse rows of `values`."""
+    share = weight / weight.sum()
+    if not is_traced(values, share):
+        return share @ values if is_sparse(values) else np.einsum("i,i...", share, values)
+    return share @ as_bcoo(values, values.dtype) if is_sparse(values) else matmul(share, values)
 
 
 def _tiled_sums(data: Data, share: Array, anchor: Array) -> Array:

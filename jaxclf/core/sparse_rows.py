@@ -1,4 +1,4 @@
-"""A sparse matrix in the forms that compiled code can read: row by row, or all at once."""
+"""A sparse matrix in the forms that compiled code can read: by index, or in products."""
 
 from typing import Any
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, is_traced, pad_rows
 from jaxclf.core.pytree import pytree, static
+from jaxclf.core.sparse import dense
 
-__all__ = ["SparseRows", "as_bcoo"]
+__all__ = ["SparseRows", "as_bcoo", "indexable"]
 
 
 @pytree
@@ -50,3 +51,8 @@ def as_bcoo(X: Any, dtype: Any) -> Any:
     from jax.experimental.sparse import BCOO
 
     return (X.to_bcoo() if is_traced(X) else BCOO.from_scipy_sparse(X)).astype(dtype)
+
+
+def indexable(array: Array, *indices: Array) -> Array:
+    """`array` as it is if all is concrete; otherwise dense, which traced indices can read."""
+    return jnp.asarray(dense(array)) if is_traced(array, indices) else array

@@ -11,13 +11,13 @@ from jax.tree_util import Partial
 
 from jaxclf.core.arrays import Array, is_staged, is_traced, lenient
 from jaxclf.core.info import Status
-from jaxclf.core.loop import solve
+from jaxclf.core.loop import SolverState, solve
 from jaxclf.core.programs import as_pytree
 
 __all__ = ["filled", "only_if", "solve_differentiably"]
 
 
-def solve_differentiably[Problem, State](
+def solve_differentiably[Problem, State: SolverState](
     init: Callable[[Problem], State],
     step: Callable[[Problem, State], State],
     problem: Problem,
@@ -27,7 +27,7 @@ def solve_differentiably[Problem, State](
     if_differentiated: Callable[[Problem], Problem],
     captures: bool,
     progress: bool = False,
-) -> tuple[Problem, State]:
+) -> tuple[Problem, State:SolverState]:
     """`core.loop.solve`, which reverse mode can differentiate; gives the problem that it solved.
 
     Args:

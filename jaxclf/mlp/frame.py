@@ -10,23 +10,24 @@ from jaxclf.core.arrays import (
     Array,
     as_leaf,
     bucket,
+    certainly,
     is_traced,
-    matmul,
     namespace,
     on_host,
     pad_rows,
     working_dtype,
 )
 from jaxclf.core.data import Data
+from jaxclf.core.moments import bulk, weighted_mean
 from jaxclf.core.origin import shifted_bias, unshifted
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.core.sparse_rows import SparseRows, as_bcoo
-from jaxclf.mlp.losses import Settings, rescaled, resolve_loss
+from jaxclf.mlp.losses import Terms, rescaled, resolve_loss
 from jaxclf.mlp.network import Network
 
 _MEAN_SAMPLE = 1024
-_BULK_SAMPLE = 256
 _EXTREME = 256  # A feature whose spread is this far from 1 gets a unit of its own.
+_DISTANT_LEVEL = 1e3  # Targets this many deviations from zero need a float64 bias.
 _L2 = 1e-4
 _MULTILABEL_L2 = 3e-3  # That loss is a sum over labels, and so outweighs a small penalty.
 
@@ -54,8 +55,9 @@ class Frame(NamedTuple):
 
     @classmethod
     def around(
-        cls, data: Data, model: Network, centre: Any, state: Any, *, weighted: bool, penalised: bool
+        cls, data: Data, model: Network, centre: Any, state: Any, *, l2: Any, l1: Any
     ) -> Frame:
+        """The coordinates for `centre`, or those in which an optimizer's `state` was made."""
         origin, unit, level, variance = np.zeros(model.n_features), None, np.zeros(()), 1.0
         if centre is not True:
             origin = origin + centre
@@ -63,12 +65,13 @@ class Frame(NamedTuple):
             # Around its own mean, a small batch would hide most of what it has to teach.
             origin, unit = on_host(state.origin), state.unit
         elif len(data.weight) > 1:
-            origin, unit = _origin_and_unit(data, weighted, penalised)
+            penalised = l1 is not None or not certainly(l2 == 0)
+            origin, unit = _origin_and_unit(data, penalised)
         if not isinstance(state, Resumption):
             origin = origin.astype(data.X.dtype)  # Subtracting within one type is quicker.
         if model.head == "regression":
-            mean = _mean(data.y, data.weight)
-            variance = _mean((data.y - mean) ** 2, data.weight).mean()
+            mean = weighted_mean(data.y, data.weight)
+            variance = weighted_mean((data.y - mean) ** 2, data.weight).mean()
             level, variance = mean * (centre is not False), variance + (variance == 0)
         dtype = working_dtype(data.X)
         unit = None if unit is None else on_host(unit).astype(dtype)
@@ -82,7 +85,8 @@ class Frame(NamedTuple):
         """`l1` for each weight matrix and 0 for each bias, in the order of the leaves."""
         if l1 is None:
             return None
-        first, layers = l1 if self.unit is None else l1 / self.unit[:, None], len(model.weights)
+        first = l1 if self.unit is None else l1 / self.unit[:, None]
+        layers = len(model.weights)
         return [first] + [l1] * (layers - 1) + [0.0] * layers
 
     def rows(self, data: Data, batch_size: int | None) -> tuple[tuple[Any, Array], Array]:
@@ -98,11 +102,11 @@ class Frame(NamedTuple):
         y = pad_rows(data.y, size, self.dtype, self.level)
         return (X, y), (data.weight / data.weight.sum()).astype(self.dtype)
 
-    def settings(self, model: Network, l2: Any, dropout: Any, loss: str | None) -> Settings:
+    def terms(self, model: Network, l2: Any, dropout: Any, loss: str | None) -> Terms:
         if l2 is None:
             l2 = _MULTILABEL_L2 if model.head == "multilabel" else _L2 * self.variance
         origin = self.origin.astype(self.dtype) if self.sparse else None
-        return Settings(l2, dropout, origin, self.unit, resolve_loss(loss, model.head))
+        return Terms(l2, dropout, origin, self.unit, resolve_loss(loss, model.head))
 
     def enter(self, model: Network, fresh: bool) -> Network:
         """The network in these coordinates, where a fresh one is taken to be already."""
@@ -122,52 +126,26 @@ class Frame(NamedTuple):
         weights[0], biases[0] = unshifted(weights[0], biases[0], self.origin, self.dtype)
         if model.head == "regression":
             last = namespace(biases, self.level).asarray(biases[-1]) + self.level
-            narrow = is_traced(last) or (np.abs(last).max() < 1e3 * self.variance**0.5)
-            biases[-1] = last.astype(biases[-1].dtype) if narrow else last
+            distant = certainly(abs(last).max() >= _DISTANT_LEVEL * self.variance**0.5)
+            biases[-1] = last if distant else last.astype(biases[-1].dtype)
         model = dataclasses.replace(model, weights=tuple(weights), biases=tuple(biases))
         return jax.tree.map(as_leaf, model)
 
 
-def _origin_and_unit(data: Data, weighted: bool, penalised: bool) -> tuple[Array, Array | None]:
+def _origin_and_unit(data: Data, penalised: bool) -> tuple[Array, Array | None]:
     """Each feature's mean, unless wild cells drag it from the bulk; and a power of two, or 1."""
-    stride = 1 if weighted or is_sparse(data.X) else -(-len(data.weight) // _MEAN_SAMPLE)
-    mean = _mean(data.X if stride == 1 else data.X[::stride], data.weight[::stride])
-    if is_sparse(data.X) and is_traced(data.X):
+    sampled = certainly(data.weight == data.weight[0]) and not is_sparse(data.X)
+    stride = -(-len(data.weight) // _MEAN_SAMPLE) if sampled else 1
+    mean = weighted_mean(data.X if stride == 1 else data.X[::stride], data.weight[::stride])
+    if is_sparse(data.X) and is_traced(data.X):  # Its bulk could be found only in a dense copy.
         return mean, None
-    middle, spread = _bulk(data)
+    middle, spread = bulk(data)
     xp = namespace(mean, middle)
     origin = xp.where(abs(mean - middle) <= xp.maximum(2 * spread, 1), mean, middle)
     # Under a penalty, a tiny feature cannot afford the weight that it would need.
     tiny = (spread < 1 / _EXTREME) & (spread > 1e-6 * abs(middle)) & (not penalised)
     extreme = (spread > _EXTREME) | tiny
-    if not is_traced(extreme) and not extreme.any():
+    if certainly(~extreme):
         return origin, None
     xp = namespace(spread)
     return origin, xp.ldexp(xp.ones_like(spread), xp.frexp(spread)[1] * extreme)
-
-
-def _bulk(data: Data) -> tuple[Array, Array]:
-    """(d,) the middle of each feature and the mean distance from it, without the outer rows."""
-    X, weight = data.X, data.weight
-    columns: Any = slice(None)
-    if not is_traced(X):
-        rows = np.arange(len(weight)) if is_traced(weight) else np.flatnonzero(weight)
-        X = X[rows[:: -(-len(rows) // _BULK_SAMPLE)]]
-        if is_sparse(X):  # The bulk of most sparse columns is zero.
-            columns = np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0] // 8
-            X = X[:, columns].toarray()
-        weight = np.ones(len(X))
-    middle = Data(X, None, weight, True).centre()
-    spread = Data(abs(X - middle), None, weight, True).centre()
-    if is_traced(X):
-        return middle, spread
-    both = np.zeros((2, data.X.shape[1]))
-    both[:, columns] = middle, spread
-    return both[0], both[1]
-
-
-def _mean(values: Array, weight: Array) -> Array:
-    share = weight / weight.sum()
-    if not is_traced(values, share):
-        return share @ values if is_sparse(values) else np.einsum("i,i...", share, values)
-    return share @ as_bcoo(values, values.dtype) if is_sparse(values) else matmul(share, values)

@@ -5,30 +5,34 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxclf.core.arguments import check_choice
-from jaxclf.core.arrays import Array, lenient, namespace, on_host
-from jaxclf.core.data import Data, labelled, require, with_targets
+from jaxclf.core.arrays import Array, lenient, namespace
+from jaxclf.core.data import Data, require
+from jaxclf.core.fit import Task
 from jaxclf.core.invalid import nan_unless
 from jaxclf.core.origin import shifted_bias
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import dense
+from jaxclf.core.tasks import checked
 from jaxclf.core.types import Key, Labels, Matrix, Scalar, Vector
 from jaxclf.mlp.network import HEADS, Network, forward
 
 __all__ = [
-    "Settings",
+    "Terms",
     "batch_error",
     "batch_loss",
     "checked_data",
     "loss",
     "rescaled",
     "resolve_loss",
+    "task_of",
 ]
 
 
 @pytree
-class Settings:
+class Terms:
     """The fixed part of the loss. `origin` is subtracted from rows that could not be centred.
 
     The first weights are divided by `unit`, if there is one, before they are used or penalised.
@@ -78,9 +82,9 @@ def loss(
     0.25
     """
     data = checked_data(X, y, sample_weight, model.head, model.classes)
-    settings = Settings(l2, dropout, None, None, resolve_loss(loss, model.head))
+    terms = Terms(l2, dropout, None, None, resolve_loss(loss, model.head))
     share = data.weight / data.weight.sum()
-    return nan_unless(data.valid, batch_loss(model, (dense(data.X), data.y), share, settings, key))
+    return nan_unless(data.valid, batch_loss(model, (dense(data.X), data.y), share, terms, key))
 
 
 def resolve_loss(loss: str | None, head: str) -> str:
@@ -90,43 +94,46 @@ def resolve_loss(loss: str | None, head: str) -> str:
     return loss
 
 
+def task_of(y: Any, head: str | None) -> Task:
+    """What `y` holds for this head. Without one, a matrix is taken to be multilabel."""
+    labels = np.ndim(y) != 2 if head is None else head in ("binary", "softmax")
+    return "labels" if labels else "targets"
+
+
 def checked_data(X: Any, y: Any, sample_weight: Any, head: str | None, classes: Any) -> Data:
     """Rows with class codes, or with real targets for a regression or multilabel head."""
     if head is not None:
         check_choice("head", head, HEADS)
-    y = on_host(dense(y))
-    if head in ("binary", "softmax") or (head is None and y.ndim != 2):
-        return labelled(X, y, sample_weight, classes)
-    data = with_targets(X, y, sample_weight)
-    if head == "regression":
+    data = checked(task_of(y, head), X, dense(y), sample_weight, classes)
+    if data.classes is not None or head == "regression":
         return data
     message = "A multilabel y is a matrix of 0 and 1; for real targets pass head='regression'."
-    valid = require(y.ndim == 2, message) & require((data.y == 0) | (data.y == 1), message)
-    return dataclasses.replace(data, valid=data.valid & valid)
+    valid = require(data.y.ndim == 2, message) & require((data.y == 0) | (data.y == 1), message)
+    return data.requiring(valid)
 
 
-def batch_loss(model: Network, rows: Any, weight: Array, settings: Settings, key: Any) -> jax.Array:
+def batch_loss(model: Network, rows: Any, weight: Array, terms: Terms, key: Any) -> jax.Array:
     """The loss in the form that `solvers.descent` takes."""
-    model = rescaled(model, settings.unit)
-    outputs, targets = _outputs_and_targets(model, rows, settings, key)
-    if settings.loss == "squared":
+    model = rescaled(model, terms.unit)
+    outputs, targets = _outputs_and_targets(model, rows, terms, key)
+    if terms.loss == "squared":
         if model.head != "regression":
             outputs = (
                 jax.nn.softmax(outputs) if model.head == "softmax" else jax.nn.sigmoid(outputs)
             )
-        terms = (targets - outputs) ** 2
+        losses = (targets - outputs) ** 2
     elif model.head == "softmax":
-        terms = -targets * jax.nn.log_softmax(outputs)
+        losses = -targets * jax.nn.log_softmax(outputs)
     else:
-        terms = jax.nn.softplus((1 - 2 * targets) * outputs)
+        losses = jax.nn.softplus((1 - 2 * targets) * outputs)
     penalty = sum((w**2).sum() for w in model.weights)
-    return (weight[:, None] * terms).sum() + settings.l2 / 2 * penalty
+    return (weight[:, None] * losses).sum() + terms.l2 / 2 * penalty
 
 
-def batch_error(model: Network, rows: Any, weight: Array, settings: Settings, key: Any) -> Array:
+def batch_error(model: Network, rows: Any, weight: Array, terms: Terms, key: Any) -> Array:
     """The weight of the rows with any wrong label, or the mean squared error of a regression."""
-    model = rescaled(model, settings.unit)
-    outputs, targets = _outputs_and_targets(model, rows, settings, key)
+    model = rescaled(model, terms.unit)
+    outputs, targets = _outputs_and_targets(model, rows, terms, key)
     if model.head == "regression":
         errors = ((outputs - targets) ** 2).mean(1)
     elif model.head == "softmax":
@@ -144,12 +151,12 @@ def rescaled(model: Network, unit: Array | None) -> Network:
     return dataclasses.replace(model, weights=(first, *model.weights[1:]))
 
 
-def _outputs_and_targets(model: Network, rows: Any, settings: Settings, key: Any) -> Any:
+def _outputs_and_targets(model: Network, rows: Any, terms: Terms, key: Any) -> Any:
     X, y = rows
-    if settings.origin is not None:
-        first = shifted_bias(model.weights[0], model.biases[0], -settings.origin)
+    if terms.origin is not None:
+        first = shifted_bias(model.weights[0], model.biases[0], -terms.origin)
         model = dataclasses.replace(model, biases=(first, *model.biases[1:]))
-    outputs = forward(model, X, settings.dropout, key)[-1]
+    outputs = forward(model, X, terms.dropout, key)[-1]
     if model.head == "softmax":
         return outputs, jax.nn.one_hot(y.astype(int), outputs.shape[1], dtype=outputs.dtype)
     if y.size != outputs.size:

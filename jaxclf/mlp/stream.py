@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, pad_rows
 from jaxclf.core.info import Info, Status
-from jaxclf.solvers.descent import Descent, Loss, Optimizer
+from jaxclf.core.types import Key, Optimizer, Scalar
+from jaxclf.solvers.descent import Descent, Loss
 from jaxclf.solvers.descent.epochs import EXPLODED
 from jaxclf.solvers.descent.optimizers import as_builder, start
 from jaxclf.solvers.descent.update import Objective, all_finite, update
@@ -24,8 +25,8 @@ def minimize_stream(
     fixed: Any = None,
     *,
     optimizer: Optimizer,
-    key: Array | None = None,
-    ordinary: Any = 1.0,
+    key: Key | None = None,
+    ordinary: Scalar = 1.0,
     optimizer_state: Any = None,
 ) -> Descent:
     """Make one update for each `(rows, weight)` of `batches`, which may differ in length.

@@ -11,23 +11,30 @@ from jaxclf.core.data import positive, require
 from jaxclf.core.programs import as_pytree
 from jaxclf.core.types import Scalar
 
-__all__ = ["Rate", "as_schedule"]
+__all__ = ["Rate", "as_schedule", "check_rate"]
 
 #: A number, "1/t" for the t-th row presented, or an optax schedule of the rows seen.
 type Rate = Scalar | Literal["1/t"] | Callable[[Array], Array]
 
 
-def as_schedule(rate: Rate) -> tuple[Partial, Any]:
-    """A function of the (real) number of rows seen, and whether `rate` is valid."""
+def check_rate(name: str, rate: Rate) -> Any:
+    """Raise unless it is a `Rate`; for a traced number, say whether it is."""
     if isinstance(rate, str):
-        require(rate == "1/t", f"rate must be a number, '1/t' or a schedule, but is {rate!r}.")
-        return Partial(_inverse_time), True
+        return require(
+            rate == "1/t", f"{name} must be a number, '1/t' or a schedule, not {rate!r}."
+        )
+    return callable(rate) or positive(name, rate)
+
+
+def as_schedule(rate: Rate) -> Partial:
+    """A function of the rows seen, which may be a fraction."""
+    if isinstance(rate, str):
+        return Partial(_inverse_time)
     if isinstance(rate, Partial):
-        return Partial(_of_whole_rows, rate), True
+        return Partial(_of_whole_rows, rate)
     if callable(rate):
-        return Partial(_of_whole_rows, as_pytree(rate, np.int32(0))), True
-    valid = positive("rate", rate)
-    return Partial(_constant, rate * 1.0), valid
+        return Partial(_of_whole_rows, as_pytree(rate, np.int32(0)))
+    return Partial(_constant, rate * 1.0)
 
 
 def _constant(rate: Array, time: Array) -> Array:

@@ -1,34 +1,46 @@
 """Rosenblatt's perceptron, for two classes or many."""
 
-from typing import Any
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.advice import caller_has
-from jaxclf.core.arguments import check_choice, check_count, check_init, known_classes
+from jaxclf.core.arguments import (
+    check_count,
+    check_init,
+    continuing,
+    non_negative,
+    one_of,
+    optional,
+)
 from jaxclf.core.arrays import (
     Array,
     as_leaf,
     bucket,
-    is_traced,
+    certainly,
+    lenient,
     matmul,
     namespace,
+    on_host,
     pad_rows,
     working_dtype,
 )
-from jaxclf.core.data import Data, labelled, positive, require
-from jaxclf.core.discrete import refuse_derivatives, sequential_precision
-from jaxclf.core.info import Info, conclude
+from jaxclf.core.data import Data, require
+from jaxclf.core.discrete import on_cpu, refuse_derivatives, sequential_precision
+from jaxclf.core.driver import driven
+from jaxclf.core.info import Info
 from jaxclf.core.loop import solve
 from jaxclf.core.origin import shifted_bias, unshifted
 from jaxclf.core.pytree import pytree
 from jaxclf.core.sparse import is_sparse
 from jaxclf.core.sparse_rows import SparseRows
+from jaxclf.core.types import Key, Matrix, Scalar, Vector
+from jaxclf.core.unrolled import filled
 from jaxclf.linear.model import LinearModel
 from jaxclf.perceptron import mistakes
-from jaxclf.perceptron.rates import as_schedule
+from jaxclf.perceptron.rates import Rate, as_schedule, check_rate
+from jaxclf.solvers.remedies import descent_remedies
 
 __all__ = ["PerceptronModel", "fit", "update"]
 
@@ -41,22 +53,52 @@ _NO_DERIVATIVE = (
     "The perceptron's fit has no useful derivative: its updates follow discrete mistakes. "
     "Differentiate jc.linear.fit_logistic or jc.svm.fit_linear instead."
 )
+_CHECKS = {
+    "rate": check_rate,
+    "epochs": check_count,
+    "keep": one_of("last", "average", "best"),
+    "l1": optional(non_negative),
+    "l2": optional(non_negative),
+    "patience": optional(check_count),
+    "tol": non_negative,
+    "time": non_negative,
+}
 
 
 @pytree
 class PerceptronModel(LinearModel):
-    """A `LinearModel` with sgn(0) = +1: a score of zero becomes the smallest positive number."""
+    """A `LinearModel` with sgn(0) = +1: a score of zero becomes the smallest positive number.
 
-    def scores(self, X: Any) -> Array:
+    Attributes:
+        w, b: (d,) and () for two classes; (d, k) and (k,) for more.
+        classes: the sorted labels.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.perceptron.fit([[0.0], [-1.0]], ["yes", "no"], bias=False)
+    >>> jc.predict(model, [[0.0]]).tolist()
+    ['yes']
+    """
+
+    def scores(self, X: Array) -> Array:
         scores = super().scores(X)
         return scores + (scores == 0) * np.finfo(np.float32).tiny if scores.ndim == 1 else scores
 
 
-def update(w: Any, x: Any, y: Any, rate: Any = 1.0) -> jax.Array:
+@lenient()
+def update(w: Matrix, x: Vector, y: Scalar, rate: Scalar = 1.0) -> jax.Array:
     """One step of the rule: w + rate·(y - sgn(w·x))·x, with y in {-1, +1} and sgn(0) = +1.
 
-    For `w` of shape (d, k), `y` is a column's index. On a mistake, rate·x is added to that column
-    and subtracted from the one that scored highest. Append a 1 to `x` for a bias.
+    With k classes, a mistake adds rate·x to the true class's column and subtracts it from the one
+    that scored highest.
+
+    Args:
+        w: (d,) weights for two classes, or (d, k).
+        x: (d,) one row. Append a 1 for a bias.
+        y: -1 or +1; or the index of a column of `w`.
+        rate: the size of the step.
+
+    Returns:
+        The new weights, in the shape of `w`.
 
     >>> import jaxclf as jc
     >>> jc.perceptron.update([1, -1], [1, 2], 1, rate=1).tolist()
@@ -73,33 +115,37 @@ def update(w: Any, x: Any, y: Any, rate: Any = 1.0) -> jax.Array:
     return w + rate * jnp.outer(x, jax.nn.one_hot(y, k) - jax.nn.one_hot(scores.argmax(), k))
 
 
+@driven(
+    "labels", checks=_CHECKS, reader=continuing("labels"), shards=False, remedies=descent_remedies
+)
 def fit(
-    X: Any,
-    y: Any,
+    data: Data,
     *,
-    rate: Any = 1.0,
+    rate: Rate = 1.0,
     epochs: int = 1000,
-    keep: str = "last",
+    keep: Literal["last", "average", "best"] = "last",
     bias: bool = True,
-    l1: Any = None,
-    l2: Any = None,
-    key: Array | None = None,
+    l1: Scalar | None = None,
+    l2: Scalar | None = None,
+    key: Key | None = None,
     patience: int | None = None,
-    tol: Any = 0.0,
+    tol: Scalar = 0.0,
     history: bool | int = False,
-    time: Any = 0,
-    sample_weight: Any = None,
-    classes: Any = None,
+    time: Scalar = 0,
     init: LinearModel | None = None,
     progress: bool = False,
 ) -> tuple[PerceptronModel, Info]:
     """Apply `update` to row after row, until an epoch has no mistake.
 
+        w ← w + rate·(yᵢ - sgn(w·xᵢ + b))·xᵢ,  and b likewise with xᵢ = 1
+
     Args:
-        X: (n, d), dense or sparse.
+        X, y: (n, d) rows, dense or sparse, and their (n,) labels, of two classes or many.
         rate: a number; "1/t" for the t-th row presented; or an optax schedule of the rows seen.
+        epochs: the most passes over the rows.
         keep: the "last" weights, their "average" over all rows presented (under a penalty, over
             the ends of the epochs), or the "best": those that ended an epoch with fewest errors.
+        bias: False keeps `b` as it starts.
         l1, l2: after each row, w ← shrink(w, rate·l1) / (1 + rate·l2). The bias is not penalised.
         key: shuffles the rows in each epoch. Without one they are taken in order.
         patience, tol: give up, as `STALLED`, after `patience` epochs that did not lower the share
@@ -108,29 +154,29 @@ def fit(
         time: the rows seen by the fit that gave `init`, so that a schedule goes on from there.
         sample_weight: a row of weight 3 is presented three times over; of ½, at half the rate.
         init: a linear model to continue.
+        progress: report on standard error.
 
     Returns:
         The model and its `Info`. The residual is the last epoch's (weighted) count of mistakes,
         and the objective their share. The history has the "mistakes" of each epoch, the numbers
         of "updates" and rows seen ("time"), and if asked "w" and "b", from the start on.
 
+    References:
+        Rosenblatt, The perceptron: a probabilistic model for information storage and organization
+        in the brain, 1958.
+
     >>> import jaxclf as jc
     >>> model, info = jc.perceptron.fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1])
     >>> model.w.tolist(), float(model.b), bool(info.converged)
     ([4.0, 2.0], -6.0, True)
     """
-    check_count("epochs", epochs)
-    check_choice("keep", keep, ("last", "average", "best"))
-    data = labelled(X, y, sample_weight, known_classes(classes, init))
-    penalty = (
-        None if l1 is None and l2 is None else tuple(0.0 if p is None else p for p in (l1, l2))
-    )
-    rate, valid = as_schedule(rate)
-    valid &= data.valid & _check_settings(penalty, patience, tol, time)
     recorded = _RECORDED_UPDATES if history is True else int(history)
     require(recorded >= 0, f"history must be True, False or a count, but is {history}.")
-    inputs = refuse_derivatives(_NO_DERIVATIVE, (data, rate, penalty, init))
-    data, rate, penalty, init = inputs
+    penalty = None
+    if l1 is not None or l2 is not None:
+        penalty = (0.0 if l1 is None else l1, 0.0 if l2 is None else l2)
+    inputs = refuse_derivatives(_NO_DERIVATIVE, (data, as_schedule(rate), penalty, init))
+    data, schedule, penalty, init = inputs
 
     (n, d), sparse, dtype = data.X.shape, is_sparse(data.X), working_dtype(data.X)
     origin, rows = _distant_origin(data) if bias and not sparse else np.zeros(d), bucket(n)
@@ -139,48 +185,49 @@ def fit(
     if sparse:
         X = SparseRows.of(data.X, dtype, spare=mistakes.BLOCK)
     else:
-        X = pad_rows(data.X, rows, dtype, origin if is_traced(origin) or origin.any() else None)
+        X = pad_rows(data.X, rows, dtype, None if certainly(origin == 0) else origin)
     with sequential_precision(dtype, inputs, key, tol, time) as exact:
-        start = (w if sparse else w.T).astype(exact), shifted_bias(w, b, origin).astype(exact)
+        start = mistakes.Linear(w if sparse else w.T, shifted_bias(w, b, origin))
         problem = mistakes.Presentation(
-            X, pad_rows(data.y, rows), pad_rows(weight, rows, exact), n, mistakes.Linear(*start),
-            rate, float(bias), penalty, time * 1.0, key, epochs, float(patience or np.inf),
-            tol * weight.sum(), keep, recorded, bucket(epochs, 1024),
-        )  # fmt: skip
-        state = solve(mistakes.init, mistakes.step, problem, progress=progress)
-        state = state if is_traced(state) else jax.device_get(state)
+            X=X,
+            target=pad_rows(data.y, rows),
+            weight=pad_rows(weight, rows, exact),
+            n_rows=n,
+            start=mistakes.Linear(*(part.astype(exact) for part in start)),
+            rate=schedule,
+            bias=float(bias),
+            penalty=penalty,
+            time=time * 1.0,
+            key=key,
+            epochs=epochs,
+            patience=float(patience or np.inf),
+            tol=tol * weight.sum(),
+            keep=keep,
+            recorded=recorded,
+            history_size=bucket(epochs, 1024),
+        )
+        state = solve(mistakes.init, mistakes.step, on_cpu(problem), progress=progress)
+        state = jax.tree.map(on_host, state)
 
-    if not is_traced(state) and not _scores_fit_float32(state.result.w, data.X):
+    if certainly(_beyond_float32(state.result.w, data.X)):
         dtype = np.dtype(np.float64)
 
-    def as_model(w: Array, b: Array) -> tuple[Array, Array]:
+    def for_callers_rows(w: Array, b: Array) -> tuple[Array, Array]:
         w, b = unshifted(w if sparse else w.swapaxes(-1, -2), b, origin, dtype)
-        return (
-            (as_leaf(w[..., 0]), as_leaf(b[..., 0]))
-            if b.shape[-1] == 1
-            else (as_leaf(w), as_leaf(b))
-        )
+        if b.shape[-1] == 1:
+            w, b = w[..., 0], b[..., 0]
+        return as_leaf(w), as_leaf(b)
 
+    updates, path = state.learner.updates, state.learner.path
     curves = {
-        "mistakes": state.history[: epochs if is_traced(state) else state.steps],
-        "updates": state.learner.updates,
+        "mistakes": filled(state.history[:epochs], state.steps),
+        "updates": updates,
         "time": time + state.place.time,
     }
-    if (path := state.learner.path) is not None:
-        stop = None if is_traced(state) else state.learner.updates + 1
-        curves["w"], curves["b"] = as_model(path.w[:stop], path.b[:stop])
+    if path is not None:
+        curves["w"], curves["b"] = for_callers_rows(*(filled(part, updates + 1) for part in path))
     info = Info(state.status, state.steps, state.residual, state.residual / weight.sum(), curves)
-    with caller_has(["epochs", "patience"]):
-        return PerceptronModel(*as_model(*state.result), data.classes), conclude(info, valid)
-
-
-def _check_settings(penalty: Any, patience: Any, tol: Any, time: Any) -> Any:
-    valid = positive("tol", tol, zero=True) & positive("time", time, zero=True)
-    if patience is not None:
-        check_count("patience", patience)
-    for name, strength in zip(("l1", "l2"), penalty or (), strict=False):
-        valid &= positive(name, strength, zero=True)
-    return valid
+    return PerceptronModel(*for_callers_rows(*state.result), data.classes), info
 
 
 def _start(data: Data, init: LinearModel | None) -> tuple[Array, Array]:
@@ -190,16 +237,20 @@ def _start(data: Data, init: LinearModel | None) -> tuple[Array, Array]:
     if init is None:
         return np.zeros((d, m)), np.zeros(m)
     check_init(init, LinearModel, data)
-    w, b = (namespace(init).asarray(leaf) for leaf in (init.w, init.b))
+    w, b = on_host(init.w), on_host(init.b)
     require(w.size == d * m and b.size == m, f"init has w of {w.shape}, but y has {k} classes.")
     return w.reshape(d, m), b.reshape(m)
 
 
-def _scores_fit_float32(w: np.ndarray, X: Any) -> bool:
+def _beyond_float32(w: Array, X: Array) -> Array:
     """The weights are sums of rows, so scores go as the square of the rows' unit."""
     sample = X.data if is_sparse(X) else X[:: -(-len(X) // _OFFSET_SAMPLE)]
-    sizes = [float(abs(array).max(initial=0)) for array in (w, sample)]
-    return all(size == 0 or 1 / _FLOAT32_RANGE < size < _FLOAT32_RANGE for size in sizes)
+
+    def extreme(array: Array) -> Array:
+        size = abs(array).max(initial=0)
+        return (size >= _FLOAT32_RANGE) | ((size > 0) & (size <= 1 / _FLOAT32_RANGE))
+
+    return extreme(w) | extreme(sample)
 
 
 def _distant_origin(data: Data) -> Array:

@@ -8,57 +8,88 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxclf import mlp
-from jaxclf.core.arguments import check_init, known_classes
-from jaxclf.core.arrays import as_leaf, namespace
-from jaxclf.core.data import labelled, positive
+from jaxclf.core.arguments import check_init, continuing
+from jaxclf.core.arrays import as_leaf, lenient, on_host
+from jaxclf.core.data import Data
 from jaxclf.core.discrete import refuse_derivatives
-from jaxclf.core.info import Info, flag_invalid
+from jaxclf.core.driver import driven
+from jaxclf.core.info import Info
 from jaxclf.core.invalid import nan_unless
-from jaxclf.core.members import Members
-from jaxclf.core.mesh import accepts_mesh
+from jaxclf.core.tasks import checked
+from jaxclf.core.types import Labels, Matrix, Optimizer, Scalar, Vector
 from jaxclf.linear.model import LinearModel
+from jaxclf.mlp.network import Network
+from jaxclf.mlp.settings import NETWORK_FIT, Settings
+from jaxclf.mlp.training import train
 
 __all__ = ["fit_sigmoid", "sigmoid_loss"]
 
+_LBFGS_PATIENCE, _PATIENCE = 10, 200  # Momentum overshoots for many updates in a row.
 _NO_DERIVATIVE = (
     "fit_sigmoid has no derivative through its default line search. Pass an optimizer without "
     "one, such as optax.adam, or differentiate jc.linear.fit_logistic."
 )
 
 
-def sigmoid_loss(model: LinearModel, X: Any, y: Any, sample_weight: Any = None) -> jax.Array:
+@lenient()
+def sigmoid_loss(
+    model: LinearModel, X: Matrix, y: Labels, sample_weight: Vector | None = None
+) -> jax.Array:
     """Σᵢ weightᵢ·(yᵢ - σᵢ)², with σᵢ = sigmoid(w·xᵢ + b) and y 0 or 1 for the two classes.
 
     Its gradient in w is -2 Σᵢ weightᵢ·(yᵢ - σᵢ)·σᵢ·(1 - σᵢ)·xᵢ.
+
+    Args:
+        model: a linear model of two classes.
+        X, y: (n, d) rows, dense or sparse, and their (n,) labels.
+        sample_weight: (n,) non-negative; by default ones.
+
+    Returns:
+        A scalar; NaN if traced input is invalid.
+
+    >>> import numpy as np, jaxclf as jc
+    >>> undecided = jc.linear.LinearModel(np.zeros(1), 0.0)
+    >>> float(jc.perceptron.sigmoid_loss(undecided, [[1.0], [2.0]], [0, 1]))
+    0.5
     """
-    data = labelled(X, y, sample_weight, model.classes)
-    Members.binary(data)
+    data = checked("binary", X, y, sample_weight, model.classes)
     errors = data.y - jax.nn.sigmoid(model.scores(data.X))
     return nan_unless(data.valid, (jnp.asarray(data.weight) * errors**2).sum())
 
 
-@accepts_mesh
+@driven("binary", reader=continuing("binary"), **NETWORK_FIT)
 def fit_sigmoid(
-    X: Any,
-    y: Any,
+    data: Data,
     *,
-    l1: Any = None,
-    l2: Any = 0.0,
-    optimizer: Any = None,
+    l1: Scalar | None = None,
+    l2: Scalar = 0.0,
+    optimizer: Optimizer | None = None,
     epochs: int = 5000,
     batch_size: int | None = None,
-    tol: Any = 1e-7,
-    sample_weight: Any = None,
-    classes: Any = None,
+    tol: Scalar | None = 1e-7,
+    patience: Scalar | None = None,
     init: LinearModel | None = None,
-    **options: Any,
+    settings: Settings,
 ) -> tuple[LinearModel, Info]:
-    """Find a local minimum of `sigmoid_loss` + l1·‖w‖₁ + ½·l2·‖w‖², for two classes.
+    """Fit one sigmoid unit to two classes: a network without a hidden layer, started at zero.
 
-    This is a network without a hidden layer, started at zero. The optimizer sees the loss divided
-    by the total weight; by default it is L-BFGS, or Adam with `l1` or minibatches. `options` are
-    those of `jc.mlp.fit`: `key`, `patience`, `validation`, `progress` and so on.
+        minimise  Σᵢ weightᵢ·(yᵢ - sigmoid(w·xᵢ + b))² + l1·‖w‖₁ + ½·l2·‖w‖²
+
+    The loss is not convex, so the minimum is a local one.
+
+    Args:
+        X, y: (n, d) rows, dense or sparse, and their (n,) labels.
+        l1, l2: the penalties on `w`.
+        optimizer: any optax transformation; it sees the objective divided by the total weight. By
+            default L-BFGS, or with `l1` or minibatches, Adam on clipped gradients.
+        epochs: the most passes over the rows.
+        batch_size: None for all rows at once.
+        tol, patience: stop after `patience` epochs that did not lower that mean by `tol`; by
+            default 10 for L-BFGS, and otherwise 200. `tol=None` runs all epochs, without a warning.
+        init: a linear model to continue.
+
+    Returns:
+        The model and its `Info`, whose history has the "loss" of each epoch.
 
     >>> import jaxclf as jc
     >>> model, _ = jc.perceptron.fit_sigmoid([[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1], l2=0.1)
@@ -67,44 +98,34 @@ def fit_sigmoid(
     """
     import optax
 
-    data = labelled(X, y, sample_weight, known_classes(classes, init))
-    Members.binary(data)
-    positive("l2", l2, zero=True)
-    if l1 is not None:
-        positive("l1", l1, zero=True)
+    usual_patience = _PATIENCE
     if optimizer is None and l1 is None and batch_size is None:
-        optimizer = Partial(optax.lbfgs)
+        optimizer, usual_patience = Partial(optax.lbfgs), _LBFGS_PATIENCE
         data, l2, init = refuse_derivatives(_NO_DERIVATIVE, (data, l2, init))
-    else:
-        options.setdefault("patience", 200)  # Momentum overshoots for many updates in a row.
-    if optimizer is None:
-        optimizer = Partial(_clipped_adam)
     w, b = np.zeros(data.X.shape[1]), np.zeros(())
     if init is not None:
         check_init(init, LinearModel, data)
-        w, b = (namespace(init).asarray(leaf) for leaf in (init.w, init.b))
+        w, b = on_host(init.w), on_host(init.b)
     total = data.weight.sum()
-    network, info = mlp.fit(
-        data.X,
-        y,
-        init=mlp.Network((w[:, None],), (b[None],), classes=data.classes),
-        loss="squared",
-        l1=None if l1 is None else l1 / total,
-        l2=l2 / total,
-        optimizer=optimizer,
+    network, info = train(
+        data,
+        Network((w[:, None],), (b[None],), classes=data.classes),
+        settings,
+        fresh=False,
+        optimizer=Partial(_clipped_adam) if optimizer is None else optimizer,
         epochs=epochs,
         batch_size=batch_size,
+        loss="squared",
+        l2=l2 / total,
+        l1=None if l1 is None else l1 / total,
+        dropout=None,
         tol=tol,
-        sample_weight=None if sample_weight is None else data.weight,
-        **options,
+        patience=usual_patience if patience is None else patience,
     )
-    xp = namespace(network)
-    w, b = (as_leaf(xp.asarray(part[0])[..., 0]) for part in (network.weights, network.biases))
+    w, b = (as_leaf(on_host(part[0])[..., 0]) for part in (network.weights, network.biases))
     history = info.history | {"loss": info.history["loss"] * total}
-    info = dataclasses.replace(
-        info, objective=namespace(info).asarray(info.objective) * total, history=history
-    )
-    return LinearModel(w, b, data.classes, probabilistic=True), flag_invalid(info, data.valid)
+    info = dataclasses.replace(info, objective=on_host(info.objective) * total, history=history)
+    return LinearModel(w, b, data.classes, probabilistic=True), info
 
 
 def _clipped_adam() -> Any:

@@ -13,7 +13,7 @@ from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.tree.splits.columns import Columns
 from jaxclf.tree.splits.table import Table
 
-__all__ = ["by_relevance", "sort_columns", "tabulate"]
+__all__ = ["by_relevance", "lay_out"]
 
 _FEW_VALUES = 32  # On average over the features; beyond it, sorted columns are faster.
 _TABLE_BYTES = 2**26
@@ -29,11 +29,18 @@ def by_relevance(data: Data) -> Array:
         return xp.argsort(-xp.nan_to_num(between / (within + between)).round(3), stable=True)
 
 
-def tabulate(X: Any, rows: int) -> Table | None:
+def lay_out(X: Array, rows: int) -> Table | Columns:
+    """Dense or sparse `X` for the search that suits it; a table's size depends on its values."""
+    if is_traced(X):
+        return _sort_traced(dense(X))
+    return _tabulate(X, rows) or _sort_columns(X)
+
+
+def _tabulate(X: Any, rows: int) -> Table | None:
     """The table of all thresholds, with `rows` rows; None if it would be too large."""
     n, d = X.shape
     most = min(_FEW_VALUES * d, _TABLE_BYTES // rows)
-    if is_traced(X) or d > most or _count_thresholds(dense(X[: 4 * _FEW_VALUES])) > most:
+    if d > most or _count_thresholds(dense(X[: 4 * _FEW_VALUES])) > most:
         return None
     columns = np.ascontiguousarray(dense(X).T)
     values = [np.unique(column) for column in columns]
@@ -59,11 +66,9 @@ def _count_thresholds(X: np.ndarray) -> int:
     return int((ordered[1:] != ordered[:-1]).sum())
 
 
-def sort_columns(X: Any) -> Columns:
-    """The sorted columns of a dense or sparse `X`."""
+def _sort_columns(X: Any) -> Columns:
+    """Only the entries above each column's minimum, which in sparse data are few."""
     n, d = X.shape
-    if is_traced(X):
-        return _sort_traced(dense(X))
     X = X.tocsc() if is_sparse(X) else X
     lowest = dense(X.min(0))
     if is_sparse(X):  # Zeros lie above the minimum in a column with negative values.

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from jax.tree_util import Partial
 
 import jaxclf as jc
 from jaxclf.core import checkpoints
@@ -79,6 +80,14 @@ def test_closures_of_one_function_have_their_own_states(X3, y3, tmp_path):
     with jc.checkpoint(tmp_path):
         found = [fit(rate) for rate in (0.1, 0.5, 0.1)]
     assert found[0] == found[2] != found[1] and len(list(tmp_path.iterdir())) == 2
+
+
+def test_optimizers_that_differ_in_kind_or_rate_have_their_own_states(X3, y3, tmp_path):
+    optimizers = Partial(optax.sgd, 0.1), Partial(optax.sgd, 0.5), Partial(optax.adagrad, 0.1)
+    fit = functools.partial(jc.mlp.fit, X3, y3, hidden=4, epochs=2, tol=None)
+    with jc.checkpoint(tmp_path):
+        found = {float(fit(optimizer=each)[1].objective) for each in optimizers}
+    assert len(found) == len(list(tmp_path.iterdir())) == 3
 
 
 @pytest.mark.parametrize(

@@ -206,3 +206,52 @@ def test_lbfgs_gets_all_rows_at_once_by_default():
         for batches in ({}, {"batch_size": None})
     )
     assert_array_equal(default.history["loss"], whole.history["loss"])
+
+
+def test_a_network_and_its_optimizer_are_the_carry_of_a_scan(X3, y3):
+    def learn(carry, batch):
+        model, state = carry
+        model, info = jc.mlp.fit(*batch, init=model, optimizer_state=state, epochs=2, tol=None)
+        return (model, info.history["optimizer_state"]), info.status
+
+    batches = X3.reshape(20, 3, 2).swapaxes(0, 1), y3.reshape(20, 3).T
+    start, _ = learn((jc.mlp.init(KEY, (2, 4, 3)), None), (X3, y3))
+    (scanned, _), status = jax.lax.scan(learn, start, batches)
+    for batch in zip(*batches, strict=True):
+        start, _ = learn(start, batch)
+    assert (status == jc.Status.MAX_STEPS).all()
+    assert_allclose(jc.mlp.apply(scanned, X3), jc.mlp.apply(start[0], X3), atol=1e-5)
+
+
+def test_a_multilabel_fit_keeps_the_structure_of_its_init(X3, y3):
+    start = jc.mlp.init(KEY, (2, 4, 3), head="multilabel")
+    model, _ = jax.eval_shape(lambda X: jc.mlp.fit(X, np.eye(3)[y3], init=start, epochs=1), X3)
+    assert jax.tree.structure(model) == jax.tree.structure(start)
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_grad_of_vmap_equals_the_solo_derivatives_though_lanes_stop_apart(X3, y3):
+    def trained(rate):
+        options = {"hidden": 3, "activation": "tanh", "epochs": 12, "tol": 0.03, "patience": 1}
+        model, info = jc.mlp.fit(X3, y3, optimizer=optax.sgd(rate), **options)
+        return jnp.sin(jc.mlp.apply(model, X3[:5])).sum(), info.steps
+
+    def total(rates):
+        values, steps = jax.vmap(trained)(rates)
+        return values.sum(), steps
+
+    rates = jnp.array([0.01, 0.8])
+    slopes, steps = jax.grad(total, has_aux=True)(rates)
+    solo = jax.jit(jax.jacfwd(trained, has_aux=True))
+    assert steps[0] < steps[1]
+    assert_allclose(slopes, [solo(rate)[0] for rate in rates], 1e-4)
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_the_functions_run_under_strict_promotion(X3, y3):
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        model = jc.mlp.init(KEY, (2, 4, 3))
+        assert jc.mlp.features(model, X3).shape == (60, 4)
+        gradient = jax.jit(jax.grad(jc.mlp.loss))(model, X3, y3, dropout=0.5, key=KEY)
+        assert jc.mlp.apply(gradient, X3).shape == (60, 3)
+        assert jc.mlp.fit_stream([(X3, y3)], init=model)[1].steps == 1

@@ -133,6 +133,11 @@ def test_sam_trains(opaque):
     assert_allclose(found, np.linalg.lstsq(X, Y)[0], atol=2e-3)
 
 
+def test_a_partial_of_what_cannot_be_traced_is_explained():
+    with pytest.raises(ValueError, match="True cannot be"):
+        run(Partial(optax.sgd, 0.1, 0.9, True))
+
+
 def test_lookahead_is_refused_by_name():
     with pytest.raises(ValueError, match=r"optax\.lookahead"):
         run(optax.lookahead(optax.sgd(0.1), 5, 0.5))

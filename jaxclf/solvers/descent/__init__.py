@@ -9,8 +9,7 @@ is a fresh random key, or None where there is none or nothing is being trained.
 that repeats that step, and `run` has `minimize`.
 """
 
-from jaxclf.solvers.descent.optimizers import Optimizer
 from jaxclf.solvers.descent.run import Descent, minimize
 from jaxclf.solvers.descent.update import Loss
 
-__all__ = ["Descent", "Loss", "Optimizer", "minimize"]
+__all__ = ["Descent", "Loss", "minimize"]

@@ -8,21 +8,16 @@ An optimizer that is already built is a pair of closures. It is recognised by wh
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 from jax.tree_util import Partial
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.programs import Program
+from jaxclf.core.types import Optimizer
 
-if TYPE_CHECKING:  # Slow to import, and most fits do not need it.
-    import optax
-
-__all__ = ["Optimizer", "as_builder", "captures", "needs_all_rows", "propose", "start"]
-
-#: Any optax transformation, or a `Partial` that gives one when it is called.
-type Optimizer = optax.GradientTransformation | Partial
+__all__ = ["as_builder", "captures", "needs_all_rows", "propose", "start"]
 
 
 def as_builder(optimizer: Optimizer, params: Any) -> Partial:

@@ -9,10 +9,10 @@ import jax
 from jaxclf.core.arguments import check_count
 from jaxclf.core.arrays import Array, bucket, lenient, pad_rows
 from jaxclf.core.info import Info
-from jaxclf.core.types import Key, Scalar
+from jaxclf.core.types import Key, Optimizer, Scalar
 from jaxclf.core.unrolled import filled, only_if, solve_differentiably
 from jaxclf.solvers.descent.epochs import Training, init, judge, step
-from jaxclf.solvers.descent.optimizers import Optimizer, as_builder, captures
+from jaxclf.solvers.descent.optimizers import as_builder, captures
 from jaxclf.solvers.descent.update import Loss, Objective
 
 __all__ = ["Descent", "minimize"]
