@@ -9,6 +9,7 @@ import numpy as np
 from jaxclf.core.arguments import check_init, continuing
 from jaxclf.core.arrays import Array, lenient, namespace
 from jaxclf.core.data import Data, as_real, positive, require
+from jaxclf.core.digits import is_far, map_arrays
 from jaxclf.core.driver import driven
 from jaxclf.core.info import Info, Status, flag_invalid
 from jaxclf.core.labels import Classes
@@ -22,6 +23,7 @@ __all__ = ["NaiveBayes", "fit", "joint_log_likelihood"]
 
 _IMPOSSIBLE = -1e30  # Stands for log 0, so that scores and their derivatives stay finite.
 _ROUNDING = 1e-20  # Of the widest class's variance: 0.1 + 0.2 and 0.3 are one value.
+_FLOAT32_RANGE = 1e12  # Of a deviation whose square, and its floor, float32 can hold.
 _LEAST_SHARE = 0.25  # A yes/no column that splits two equal classes then gives log-odds of 8.
 
 
@@ -57,6 +59,16 @@ class NaiveBayes(Model):
     @property
     def n_features(self) -> int:
         return self.mean.shape[1]
+
+    def needs_float64(self) -> bool:
+        """Whether a mean is far from zero beside its deviation, or a variance is extreme."""
+        if namespace(self.mean, self.variance, self.stand_in) is not np:
+            return is_far(self.mean)
+        # With the axes reversed, the default scalar `stand_in` broadcasts in a stack of models too.
+        deviation = np.sqrt(abs(np.transpose(self.variance) + np.transpose(self.stand_in))).T
+        varies = deviation > 0
+        extreme = (deviation > _FLOAT32_RANGE) | (varies & (deviation < 1 / _FLOAT32_RANGE))
+        return is_far(np.where(varies, self.mean, 0), deviation) or bool(extreme.any())
 
     def class_priors(self) -> Array:
         """(k,) the probability of each class."""
@@ -188,7 +200,7 @@ def _stand_in(model: NaiveBayes) -> Array:
 
 def _negative_log_likelihood(model: NaiveBayes) -> Array:
     xp = namespace(model)
-    model = jax.tree.map(xp.asarray, model)
+    model = map_arrays(xp.asarray, model)
     floor, priors = model.variance_floor(), model.class_priors()
     variance = xp.where(floor > 0, model.variance + model.stand_in + floor, 1)
     terms = (floor > 0) * (xp.log(2 * np.pi * variance) + model.variance / variance) / 2

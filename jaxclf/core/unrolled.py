@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 
 from jaxclf.core.arrays import Array, is_staged, is_traced, lenient
 from jaxclf.core.info import Status
+from jaxclf.core.lanes import most_in_any_lane
 from jaxclf.core.loop import SolverState, solve
 from jaxclf.core.programs import as_pytree
 
@@ -83,20 +84,6 @@ def _fixed_length(init: Any, step: Any, adapt: Any, length: int, problem: Any) -
         def advance(state: Any) -> Any:
             return jax.tree.map(functools.partial(jnp.where, running), step(problem, state), state)
 
-        return jax.lax.cond(_in_any_lane(running), advance, lambda state: state, state)
+        return jax.lax.cond(most_in_any_lane(running), advance, lambda state: state, state)
 
     return jax.lax.fori_loop(0, length, step_or_wait, init(problem))
-
-
-@jax.custom_batching.custom_vmap
-def _in_any_lane(condition: Array) -> Array:
-    """One condition for all lanes of a `vmap`.
-
-    A `cond` on a batched one takes both branches, and its batched tangent cannot be transposed.
-    """
-    return condition
-
-
-@_in_any_lane.def_vmap
-def _in_any_lane_vmap(size: int, batched: Any, condition: Array) -> tuple[Array, bool]:
-    return _in_any_lane(condition.any()), False

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxclf.core.arrays import (
@@ -18,6 +17,7 @@ from jaxclf.core.arrays import (
     working_dtype,
 )
 from jaxclf.core.data import Data
+from jaxclf.core.digits import map_arrays
 from jaxclf.core.moments import bulk, weighted_mean
 from jaxclf.core.origin import shifted_bias, unshifted
 from jaxclf.core.sparse import dense, is_sparse
@@ -117,7 +117,7 @@ class Frame(NamedTuple):
         biases[-1] = xp.asarray(biases[-1]) - self.level
         model = dataclasses.replace(model, biases=tuple(biases))
         model = model if self.unit is None else rescaled(model, 1 / self.unit)
-        return jax.tree.map(lambda leaf: xp.asarray(leaf, self.dtype), model)
+        return map_arrays(lambda leaf: xp.asarray(leaf, self.dtype), model)
 
     def leave(self, model: Network) -> Network:
         """The inverse of `enter`."""
@@ -129,7 +129,7 @@ class Frame(NamedTuple):
             distant = certainly(abs(last).max() >= _DISTANT_LEVEL * self.variance**0.5)
             biases[-1] = last if distant else last.astype(biases[-1].dtype)
         model = dataclasses.replace(model, weights=tuple(weights), biases=tuple(biases))
-        return jax.tree.map(as_leaf, model)
+        return map_arrays(as_leaf, model)
 
 
 def _origin_and_unit(data: Data, penalised: bool) -> tuple[Array, Array | None]:

@@ -2,10 +2,10 @@
 
 from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
 
 import jaxclf as jc
+from jaxclf.core.digits import map_arrays
 from jaxclf.sklearn.base import Classifier, ScoreMixin, as_float64
 from jaxclf.sklearn.incremental import is_first_batch, one_epoch
 from jaxclf.sklearn.parameters import NON_NEGATIVE, NONE, count, one_of
@@ -88,7 +88,7 @@ class Perceptron(ScoreMixin, Classifier):
             progress=bool(self.verbose), **penalty,
         )  # fmt: skip
         # In float32, a row's score would round differently alone and in a batch.
-        self.model_ = jax.tree.map(as_float64, self.model_)
+        self.model_ = map_arrays(as_float64, self.model_)
         self.coef_ = np.atleast_2d(as_float64(self.model_.w).T)
         self.intercept_ = np.atleast_1d(as_float64(self.model_.b))
         self.n_iter_, self.t_ = int(self.info_.steps), float(self.info_.history["time"]) + 1

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, lenient, namespace
+from jaxclf.core.digits import is_far
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
@@ -65,6 +66,18 @@ class Tree(Model):
         """The most splits on a path; for a concrete tree."""
         return len(split_nodes(np.asarray(self.child)))
 
+    def needs_float64(self) -> bool:
+        """Whether a threshold is far from zero beside the range of its feature's thresholds."""
+        if namespace(self.threshold, self.feature, self.child) is not np:
+            return is_far(self.threshold)
+        splits = np.asarray(self.child) > 0
+        threshold, feature = np.asarray(self.threshold)[splits], np.asarray(self.feature)[splits]
+        low, high = np.full(self.width, np.inf), np.full(self.width, -np.inf)
+        np.minimum.at(low, feature, threshold)
+        np.maximum.at(high, feature, threshold)
+        extent = high[feature] - low[feature]
+        return is_far(threshold, np.where(extent > 0, extent, 1))
+
     @lenient()
     def costs(self) -> Array:
         """(nodes,) each node's impurity times its share of the weight."""
@@ -72,15 +85,15 @@ class Tree(Model):
 
     def descend(self, X: Array) -> jax.Array:
         """(n,) the leaf of each row."""
-        X, tree = jax.lax.stop_gradient(jax.tree.map(jnp.asarray, (X, self)))
+        X, threshold = jax.lax.stop_gradient((jnp.asarray(X), jnp.asarray(self.threshold)))
+        child, feature = jnp.asarray(self.child), jnp.asarray(self.feature)
 
         def down(node: Array) -> Array:
-            value = jnp.take_along_axis(X, tree.feature[node][:, None], 1)[:, 0]
-            child = tree.child[node]
-            return jnp.where(child > 0, child + (value > tree.threshold[node]), node)
+            value = jnp.take_along_axis(X, feature[node][:, None], 1)[:, 0]
+            return jnp.where(child[node] > 0, child[node] + (value > threshold[node]), node)
 
-        root = jnp.zeros(X.shape[0], tree.child.dtype)
-        return jax.lax.while_loop(lambda node: tree.child[node].any(), down, root)
+        root = jnp.zeros(X.shape[0], child.dtype)
+        return jax.lax.while_loop(lambda node: child[node].any(), down, root)
 
     def scores(self, X: Array) -> Array:
         weight = jnp.asarray(self.weight)[self.descend(X)]

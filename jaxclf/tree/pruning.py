@@ -3,12 +3,12 @@
 import dataclasses
 import heapq
 
-import jax
 import numpy as np
 
 from jaxclf.core.arguments import check_count
 from jaxclf.core.arrays import bucket, is_traced, pad_rows
 from jaxclf.core.data import positive, require
+from jaxclf.core.digits import map_arrays
 from jaxclf.tree.model import Tree
 
 __all__ = ["prune"]
@@ -36,7 +36,7 @@ def prune(model: Tree, *, alpha: float = 0.0, max_leaves: int | None = None) -> 
     """
     require(not is_traced(model), "prune needs a concrete tree: call it outside jit and vmap.")
     positive("alpha", alpha, zero=True)
-    model = jax.tree.map(np.asarray, model)
+    model = map_arrays(np.asarray, model)
     child, costs = model.child, model.costs()
     if max_leaves is not None:
         check_count("max_leaves", max_leaves)
@@ -68,6 +68,4 @@ def _without_orphans(model: Tree, child: np.ndarray) -> Tree:
     model = dataclasses.replace(
         model, child=number[child], feature=model.feature * split, threshold=model.threshold * split
     )
-    return jax.tree.map(
-        lambda leaf: pad_rows(leaf[reached], bucket(int(reached.sum()), 256)), model
-    )
+    return map_arrays(lambda leaf: pad_rows(leaf[reached], bucket(int(reached.sum()), 256)), model)

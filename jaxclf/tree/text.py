@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
 from jaxclf.core.data import require
+from jaxclf.core.digits import map_arrays
 from jaxclf.tree.model import Tree
 
 __all__ = ["to_text"]
@@ -30,7 +30,7 @@ def to_text(model: Tree, names: Sequence[str] | None = None, max_depth: int | No
     level <= 3: 'low' (100% of 2 rows)
     level > 3: 'high' (100% of 1 row)
     """
-    tree = jax.tree.map(np.asarray, model)
+    tree = map_arrays(np.asarray, model)
     names = [f"x[{j}]" for j in range(tree.width)] if names is None else list(map(str, names))
     require(len(names) == tree.width, f"names has {len(names)} entries for {tree.width} features.")
     lines, pending = [], [(0, 0, "all rows")]

@@ -9,7 +9,6 @@ from sklearn.datasets import load_digits
 from sklearn.tree import DecisionTreeClassifier
 
 import jaxclf as jc
-from jaxclf.tree import layout
 from jaxclf.tree.splits import columns
 
 criteria = pytest.mark.parametrize("criterion", ["gini", "entropy"])
@@ -19,7 +18,7 @@ criteria = pytest.mark.parametrize("criterion", ["gini", "entropy"])
 def search(request, monkeypatch):
     """Runs a test with the search that few values get, and with the general one."""
     if request.param == "columns":
-        monkeypatch.setattr(layout, "_tabulate", lambda *_: None)
+        monkeypatch.setattr("jaxclf.tree.layout._tabulate", lambda *_: None)
 
 
 def problem(seed, n=250, values=None):
@@ -83,7 +82,7 @@ def test_both_searches_grow_the_same_tree_despite_ties(criterion, seed, layout):
         {"criterion": criterion, "sample_weight": weight.round()},
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(layout, "_tabulate", lambda *_: None)
+        patch.setattr("jaxclf.tree.layout._tabulate", lambda *_: None)
         general, _ = jc.tree.fit(layout(X), y, **options)
     assert_same_tree(general, jc.tree.fit(layout(X), y, **options)[0])
 
