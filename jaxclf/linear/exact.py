@@ -73,6 +73,7 @@ def fit_exactly(
             first = own.into(*frame.back(start))
         design = _design(given, own, settings, rows, dtype)
         objective = state_objective(design, rows, target, weight, criterion, settings, dtype)
+        objective = replace(objective, ill_conditioned=careful and criterion.term.coupled)
         problem = state_problem(objective, first, settings, _DEFAULT_TOL, tight)
         problem = _with_rounding(problem, own, dtype if staged else np.float64)
         if staged and settings.tol is None:

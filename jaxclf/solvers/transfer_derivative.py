@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, matmul
-from jaxclf.solvers.implicit import conjugate_gradients, differentiable
+from jaxclf.solvers.implicit import anchored, conjugate_gradients, differentiable
 from jaxclf.solvers.newton.designs import span
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.qp.derivative import nan_unless_solved
@@ -35,13 +35,11 @@ def attach_derivatives(objective: Objective, state: State) -> tuple[Array, Array
         present, -1.0 * (coefficients >= ceiling(frozen)), 1e6 * frozen.loss.slack(state.scores)
     )
     parameters = _Parameters(objective, multiplier + abs(multiplier).max() * push)
-    solution = jnp.zeros_like(coefficients), state.point[:, -1:]
+    # Zeros that have a lane for each lane of their derivative, as JAX needs under `vmap`.
+    solution = 0 * coefficients, state.point[:, -1:]
     shift, bias = differentiable(_conditions, solution, parameters, _solve)
     moving = _coefficients(shift, parameters)
     slack = objective.design.matvec(moving) / 2 + state.point[:, -1:] - objective.loss.target
-
-    def anchored(value: Array, motion: Array) -> Array:
-        return value + (motion - jax.lax.stop_gradient(motion))
 
     point = jnp.concatenate([anchored(coefficients, moving), bias], axis=1)
     return point, anchored(state.value, (moving * slack).sum())

@@ -26,6 +26,8 @@ __all__ = [
 _CHUNK = 256
 # The widest matrix to factorise, the widest that couples all classes, and the entries of all.
 _WIDEST, _WIDEST_COUPLED, _FACTOR_ENTRIES = 2049, 1024, 2**26
+# The multiplications to spend on a wider one where conjugate gradients would need hundreds of steps.
+_COSTLIEST = 2**36
 # A Hessian is built from a sample of rows once the rest would cost this many multiplications.
 _CHEAP, _ROWS_PER_UNKNOWN = 2**26, 8
 
@@ -65,7 +67,10 @@ def ratio(numerator: Array, denominator: Array) -> Array:
 def is_factorised(objective: Objective) -> bool:
     """Whether the whole Hessian is factorised, so that its conditioning does not matter."""
     design, outputs = objective.design, len(objective.loss.target)
-    too_wide = objective.loss.coupled and outputs * (design.width + 1) > _WIDEST_COUPLED
+    unknowns, rows = outputs * (design.width + 1), objective.weight.shape[1]
+    work = unknowns**2 * (min(rows, _ROWS_PER_UNKNOWN * unknowns) + unknowns)
+    worthwhile = objective.ill_conditioned and work <= _COSTLIEST
+    too_wide = objective.loss.coupled and unknowns > _WIDEST_COUPLED and not worthwhile
     return _has_blocks(design, outputs) and not too_wide
 
 

@@ -20,7 +20,10 @@ __all__ = ["NewtonProblem", "Objective"]
 
 @pytree
 class Objective:
-    """At most one term is kinked. `weight` is (1, n) or (m, n); without `bias`, b stays 0."""
+    """At most one term is kinked. `weight` is (1, n) or (m, n); without `bias`, b stays 0.
+
+    One that is known to be `ill_conditioned` is worth a larger factorisation.
+    """
 
     design: Any
     loss: Term
@@ -28,6 +31,7 @@ class Objective:
     ridge: Array
     lasso: Absolute | None
     bias: bool = static()
+    ill_conditioned: bool = static(default=False)
 
     @property
     def kink(self) -> Term | None:
