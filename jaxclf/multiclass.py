@@ -19,6 +19,7 @@ from jaxclf.core.arrays import (
     on_host,
 )
 from jaxclf.core.data import Data
+from jaxclf.core.digits import map_arrays, split_like
 from jaxclf.core.fit import Fit, FitFunction, always, resolve
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.invalid import marks_invalid
@@ -225,6 +226,7 @@ class _EnsembleFit(Fit):
         members, info = fit_members(data, self.kind.members_for(data), **options)
         info = conclude(info, data.valid, inner.ends_at_limit(options))
         present = (data.class_weights() > 0).astype(np.float32)
+        members = split_like(members, options.get("init"))
         return self.kind(members, present, data.classes), info
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -242,7 +244,7 @@ def _fit_each(
         return X, data.y, weight, members, rows, init and init.models
 
     models, info = run_staged(_map_members, fit, arrays, safe_dtype(data), options)
-    return Stack(jax.tree.map(as_leaf, models), data.X.shape[1]), jax.tree.map(on_host, info)
+    return Stack(map_arrays(as_leaf, models), data.X.shape[1]), jax.tree.map(on_host, info)
 
 
 def _map_members(

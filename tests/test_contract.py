@@ -1,5 +1,6 @@
 """What every model promises, whatever its mathematics."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -107,6 +108,18 @@ CASES = {
 }
 
 
+@contextlib.contextmanager
+def settings_of_jax(settings):
+    before = {name: getattr(jax.config, name) for name in settings}
+    try:
+        for name, value in settings.items():
+            jax.config.update(name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            jax.config.update(name, value)
+
+
 def cases(keep=lambda case: True):
     chosen = {name: case for name, case in CASES.items() if keep(case)}
     return pytest.mark.parametrize("case", chosen.values(), ids=chosen)
@@ -114,19 +127,6 @@ def cases(keep=lambda case: True):
 
 every_model = cases()
 every_classifier = cases(lambda case: case.classes)
-
-
-@pytest.fixture
-def compilations():
-    """A list that grows by one with each compilation."""
-    events = []
-
-    def listen(event, *_, **__):
-        events.extend([event] * event.endswith("backend_compile_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield events
-    jax.monitoring.unregister_event_duration_listener(listen)
 
 
 @every_model
@@ -407,3 +407,15 @@ def test_a_saved_model_gives_the_same_scores(case, tmp_path):
     assert_array_equal(
         jc.decision_function(jc.load(tmp_path / "model"), X), jc.decision_function(model, X)
     )
+
+
+@every_model
+@pytest.mark.usefixtures("unoptimised")
+def test_strict_promotion_stops_no_fit(case):
+    expected = case.scores()
+    strict = {"jax_numpy_rank_promotion": "raise", "jax_numpy_dtype_promotion": "strict"}
+    with settings_of_jax(strict):  # For all threads, as a user's flags would be.
+        assert_array_equal(case.scores(), expected)
+        function = jax.grad if case.differentiable else jax.vmap
+        argument = case.value if case.differentiable else np.full(2, case.value, np.float32)
+        jax.eval_shape(function(lambda value: case.scores(value=value).sum()), argument)

@@ -40,7 +40,9 @@ def outcome(name):
         case = FITS[name]
         rows, weight = X + t * _MOVE / 4, 1 + t * COUNTS
         tight = {"tol": 1e-9} if name.startswith(("sv", "nu", "one", "calib")) else {}
-        scores = case.scores(rows, None, case.value * (1 + t), sample_weight=weight, at=X[::7], **tight)
+        scores = case.scores(
+            rows, None, case.value * (1 + t), sample_weight=weight, at=X[::7], **tight
+        )
         return jnp.sin(scores / 3).sum()
 
     def of_folds(t):

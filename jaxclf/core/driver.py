@@ -13,6 +13,7 @@ from jaxclf.core.advice import refuse_unknown, speaking_for
 from jaxclf.core.arrays import lenient, working_dtype
 from jaxclf.core.certify import with_enough_digits
 from jaxclf.core.data import Data
+from jaxclf.core.digits import split_like
 from jaxclf.core.docstrings import with_arguments
 from jaxclf.core.fit import Abilities, Fit, Options, Task
 from jaxclf.core.info import Info, conclude, flag_invalid
@@ -135,6 +136,7 @@ class _Driven(Fit):
         else:
             data = checked(self._plan.task_of(y, options), X, y, sample_weight, classes)
         model, info = self._run(data, None, options)
+        model = split_like(model, options.get("init"))
         return model, conclude(info, data.valid, self.abilities.ends_at_limit(options))
 
     def _fit_members(self, data: Data, members: Members, **options: Any) -> tuple[Any, Info]:

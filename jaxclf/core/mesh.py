@@ -10,6 +10,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxclf.core.arrays import Array, as_leaf, bucket, is_staged, pad_rows
 from jaxclf.core.data import Data
+from jaxclf.core.digits import map_arrays
 from jaxclf.core.fit import Fit
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.labels import Classes
@@ -70,8 +71,8 @@ def fit_sharded(
                 is_leaf=_keeps_rows,
             )
             whole = jax.jit(_same, out_shardings=PartitionSpec())((model, info))
-    model, info = jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), whole)
-    model = jax.tree.map(as_leaf, model)
+    model, info = map_arrays(lambda leaf: np.asarray(leaf.addressable_data(0)), whole)
+    model = map_arrays(as_leaf, model)
     info = conclude(info, ends_at_limit=fit.abilities.ends_at_limit(options))
     return _relabelled(model, data.classes), info
 

@@ -20,6 +20,7 @@ from jaxclf.solvers.newton.direction import newton_system
 from jaxclf.solvers.newton.hessian import hessian_product, score_diagonal
 from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.reductions import row_sums
+from jaxclf.solvers.newton.terms import Logistic, Softmax
 
 __all__ = ["repaired_gap"]
 
@@ -29,6 +30,7 @@ _RANK_TOL = 1e-9
 # A push on a score that takes its loss to zero; and a stiffness that holds a weight there.
 _FAR, _RIGID = 1e4, 1e12
 _PROBE_MARGIN = 3
+_NEGLIGIBLE = 0.1  # The share of the wanted gap that leaving rows out may take.
 
 
 class _Round(NamedTuple):
@@ -59,18 +61,29 @@ def repaired_gap(
     dual = Dual(scores, base, jnp.zeros_like(base))
     signs = jnp.sign(point) * (objective.lasso.target if objective.lasso else 0)
     start = _Round(
-        dual,
-        jnp.zeros(base.shape, bool),
-        signs,
-        wanted < 0,
-        0 * point,
-        wanted + jnp.inf,
-        jnp.int32(0),
+        dual=dual,
+        held=jnp.zeros(base.shape, bool),
+        signs=signs,
+        solved=wanted < 0,
+        step=0 * point,
+        gap=wanted + jnp.inf,
+        count=jnp.int32(0),
     )
+    # Rows that are all but separated can spoil every solve, so a second series leaves them out.
+    separable = isinstance(loss, Logistic | Softmax) and point.dtype == jnp.float64
+
+    def improve(last: _Round) -> _Round:
+        if separable:
+            negligible = abs(objective.weight * base) < _NEGLIGIBLE * wanted / base.size
+            far = scores - _FAR * jnp.sign(base) * negligible
+            without = dual._replace(scores=far, base=loss.derivatives(far)[0])
+            again = start._replace(dual=without, gap=last.gap, count=last.count)
+            last = jax.tree.map(lambda *both: jnp.where(last.count == _ROUNDS, *both), again, last)
+        return _round(objective, point, answer, last)
+
+    rounds = _ROUNDS * (1 + separable)
     return answer, jax.lax.while_loop(
-        lambda last: (last.gap > wanted).any() & (last.count < _ROUNDS),
-        lambda last: _round(objective, point, answer, last),
-        start,
+        lambda last: (last.gap > wanted).any() & (last.count < rounds), improve, start
     ).gap
 
 
