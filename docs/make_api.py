@@ -12,8 +12,8 @@ import jaxclf
 PAGE = Path(__file__).with_name("api.md")
 _OPENING = """# API reference
 
-This page is made from the docstrings by `python docs/make_api.py`. `jc` is `jaxclf`; n counts rows, d features and
-k classes. The estimators of `jaxclf.sklearn` have [scikit-learn's parameters](sklearn.md).
+This page is made from the docstrings by `python docs/make_api.py`. `jc` is `jaxclf`; n counts rows,
+d features and k classes. The estimators have [scikit-learn's parameters](sklearn.md).
 """
 
 

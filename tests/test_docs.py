@@ -42,4 +42,4 @@ def test_every_public_function_describes_its_arguments_and_result_and_has_an_exa
             wanted = ["Args:", ">>> ", *(rf"\b{each}\b.*:" for each in signature.parameters)]
             wanted += ["Returns:|Yields:"] * (signature.return_annotation is not None)
         lacking += [(f"{package}.{name}", each) for each in wanted if not re.search(each, text)]
-    assert not lacking
+    assert not lacking, "\n".join(map(str, lacking))

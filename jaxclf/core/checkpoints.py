@@ -24,9 +24,21 @@ _settings: ContextVar[tuple[Path, float] | None] = ContextVar("checkpoint", defa
 def checkpoint(folder: PathLike, *, seconds: float = 60.0) -> Iterator[None]:
     """Within this block, concrete fits save their state in `folder`, and resume from it.
 
-    A state is saved every `seconds` and at the end, under a hash of its data, settings and traced
-    code, so only the same fit finds it. Each write is atomic, and a damaged state is passed over
-    with a warning. Delete the folder once you have saved the model.
+    A state is saved under a hash of its data, settings and traced code, so only the same fit finds
+    it. Each write is atomic, and a damaged state is passed over with a warning.
+
+    Args:
+        folder: where to save. Delete it once you have saved the model.
+        seconds: how often to save; a fit also saves at its end.
+
+    Returns:
+        A context manager.
+
+    >>> import os, tempfile, jaxclf as jc
+    >>> with tempfile.TemporaryDirectory() as folder, jc.checkpoint(folder):
+    ...     model, info = jc.svm.fit([[1.0], [3.0]], [0, 1])
+    ...     len(os.listdir(folder))
+    1
     """
     positive("seconds", seconds, zero=True)
     Path(folder).mkdir(parents=True, exist_ok=True)

@@ -32,7 +32,20 @@ def _better(*, greater: bool) -> Callable[[Metric], Metric]:
 
 @_better(greater=True)
 def accuracy(y: Array, scores: Array, weight: Array) -> Array:
-    """The weighted share of rows, or of their labels if they have several, that are right."""
+    """The weighted share of rows, or of their labels if they have several, that are right.
+
+    Args:
+        y: (n,) positions in `model.classes`, or (n, k) of 0 and 1.
+        scores: (n,) or (n, k), from `jc.decision_function`.
+        weight: (n,) weights.
+
+    Returns:
+        A share; higher is better.
+
+    >>> import numpy as np
+    >>> float(accuracy(np.array([0, 1]), np.array([-2.0, -1.0]), np.ones(2)))
+    0.5
+    """
     return _mean((scores > 0 if scores.ndim == y.ndim else scores.argmax(1)) == y, weight)
 
 
@@ -41,6 +54,18 @@ def log_loss(y: Array, scores: Array, weight: Array) -> Array:
     """The mean cross-entropy of the scores, taken as logits: softplus(-y·score) for two classes.
 
     Cross-validation gives it the logits of `jc.predict_proba`, if the model has that.
+
+    Args:
+        y: (n,) positions in `model.classes`, or (n, k) of 0 and 1.
+        scores: (n,) or (n, k), from `jc.decision_function`.
+        weight: (n,) weights.
+
+    Returns:
+        The loss, in nats; lower is better.
+
+    >>> import numpy as np
+    >>> round(float(log_loss(np.array([1]), np.zeros(1), np.ones(1))), 4)
+    0.6931
     """
     xp = namespace(y, scores)
     if scores.ndim == y.ndim:
@@ -52,13 +77,39 @@ def log_loss(y: Array, scores: Array, weight: Array) -> Array:
 
 @_better(greater=False)
 def squared_error(y: Array, scores: Array, weight: Array) -> Array:
-    """The mean of (y - score)²."""
+    """The mean of (y - score)².
+
+    Args:
+        y: (n,) or (n, k) targets.
+        scores: predictions of the same shape.
+        weight: (n,) weights.
+
+    Returns:
+        The error; lower is better.
+
+    >>> import numpy as np
+    >>> float(squared_error(np.array([1.0, 2.0]), np.array([1.0, 4.0]), np.ones(2)))
+    2.0
+    """
     return _mean((y - scores) ** 2, weight)
 
 
 @_better(greater=True)
 def r_squared(y: Array, scores: Array, weight: Array) -> Array:
-    """1 - squared error / variance, averaged over the targets; 0 for a missed constant target."""
+    """1 - squared error / variance, averaged over the targets; 0 for a missed constant target.
+
+    Args:
+        y: (n,) or (n, k) targets.
+        scores: predictions of the same shape.
+        weight: (n,) weights.
+
+    Returns:
+        At most 1; higher is better.
+
+    >>> import numpy as np
+    >>> float(r_squared(np.array([0.0, 2.0]), np.array([0.0, 1.0]), np.ones(2)))
+    0.5
+    """
     xp, share = namespace(y, scores, weight), (weight / weight.sum())[:, None]
     y, scores = y.reshape(len(y), -1), scores.reshape(len(y), -1)
     error = (share * (y - scores) ** 2).sum(0)

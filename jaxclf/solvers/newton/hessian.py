@@ -26,7 +26,7 @@ __all__ = [
 _CHUNK = 256
 # The widest matrix to factorise, the widest that couples all classes, and the entries of all.
 _WIDEST, _WIDEST_COUPLED, _FACTOR_ENTRIES = 2049, 1024, 2**26
-# The multiplications to spend on a wider one where conjugate gradients would need hundreds of steps.
+# The multiplications for a wider one, where conjugate gradients would need hundreds of steps.
 _COSTLIEST = 2**36
 # A Hessian is built from a sample of rows once the rest would cost this many multiplications.
 _CHEAP, _ROWS_PER_UNKNOWN = 2**26, 8
