@@ -28,7 +28,7 @@ def solve_differentiably[Problem, State: SolverState](
     if_differentiated: Callable[[Problem], Problem],
     captures: bool,
     progress: bool = False,
-) -> tuple[Problem, State:SolverState]:
+) -> tuple[Problem, State]:
     """`core.loop.solve`, which reverse mode can differentiate; gives the problem that it solved.
 
     Args:

@@ -139,7 +139,7 @@ def init(
         raise ValueError(f"Layer sizes (features, *hidden, outputs) must be positive: {sizes}.")
     head = head or ("binary" if sizes[-1] == 1 else "softmax")
     weights, biases = _draw(key, tuple(sizes), np.dtype(dtype))
-    return Network(weights, biases, activation, head, classes)
+    return Network(weights, biases, activation, head, None if classes is None else Classes(classes))
 
 
 def apply(model: Network, X: Matrix) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, pad_rows
 from jaxclf.core.info import Info, Status
-from jaxclf.core.types import Key, Optimizer, Scalar
+from jaxclf.core.types import Key, Optimizer
 from jaxclf.solvers.descent import Descent, Loss
 from jaxclf.solvers.descent.epochs import EXPLODED
 from jaxclf.solvers.descent.optimizers import as_builder, start
@@ -26,7 +26,7 @@ def minimize_stream(
     *,
     optimizer: Optimizer,
     key: Key | None = None,
-    ordinary: Scalar = 1.0,
+    ordinary: Array = 1.0,
     optimizer_state: Any = None,
 ) -> Descent:
     """Make one update for each `(rows, weight)` of `batches`, which may differ in length.

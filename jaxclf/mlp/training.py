@@ -65,7 +65,7 @@ def train(
         l1=frame.strengths(l1, model),
         atol=0.0 if tol is None else tol * frame.variance,
         patience=None if tol is None else patience,
-        validation=held_out and frame.rows(held_out, None),
+        validation=None if held_out is None else frame.rows(held_out, None),
         monitor=batch_error if settings.monitor == "error" else None,
         ordinary=frame.ordinary_loss(model),
         optimizer_state=_own_state(settings.optimizer_state),

@@ -23,6 +23,7 @@ __all__ = ["MLPClassifier", "MLPRegressor"]
 
 _ACTIVATIONS = {"identity": "linear", "logistic": "sigmoid", "tanh": "tanh", "relu": "relu"}
 _OUTPUTS = {"regression": "identity", "softmax": "softmax"}
+_LBFGS_TOL_SHARE = 1e-2  # scikit-learn's L-BFGS stops on the gradient, and ours on the loss.
 _FLOAT64_ENTRIES = 2**11  # Up to this size a fit is too quick for float32 to be worth it.
 
 
@@ -55,24 +56,29 @@ class _MLP(Estimator):
             X, y, weight, task["validation"] = self._hold_out(X, y, weight, "classes" in task)
         if resume:
             task["init"] = self.model_
-        batch = (
-            min(200 if self.batch_size == "auto" else self.batch_size, len(y))
-            if stochastic
-            else len(y)
-        )
+        batch = len(y)
+        if stochastic:
+            batch = min(200 if self.batch_size == "auto" else self.batch_size, batch)
+        batch_weight = batch * (1 if weight is None else weight.mean())
         # The core takes a regression's tolerance as a share of the variance, as R² does.
         unit = _variance(y, weight) / factor if factor > 1 and not self.early_stopping else 1
         small = X.shape[0] * X.shape[1] <= _FLOAT64_ENTRIES
+        options = {
+            "key": self._key(),
+            "hidden": self.hidden_layer_sizes,
+            "activation": _ACTIVATIONS[self.activation],
+            "optimizer": self._optimizer(batch),
+            "epochs": epochs,
+            "batch_size": batch if stochastic else None,
+            "l2": factor * self.alpha / batch_weight,
+            "tol": self.tol / unit * (1 if stochastic else _LBFGS_TOL_SHARE),
+            "patience": self.n_iter_no_change + 1,
+            "shuffle": self.shuffle,
+            "monitor": "error",
+            "progress": bool(self.verbose),
+        }
         with precision(X.dtype if small else np.float32):
-            self._run(
-                jc.mlp.fit, X, y, sample_weight=weight, key=self._key(), epochs=epochs,
-                hidden=self.hidden_layer_sizes, activation=_ACTIVATIONS[self.activation],
-                optimizer=self._optimizer(batch), batch_size=batch if stochastic else None,
-                l2=factor * self.alpha / (batch * (1 if weight is None else weight.mean())),
-                tol=self.tol / unit * (1 if stochastic else 1e-2),
-                patience=self.n_iter_no_change + 1,
-                shuffle=self.shuffle, monitor="error", progress=bool(self.verbose), **task,
-            )  # fmt: skip
+            self._run(jc.mlp.fit, X, y, sample_weight=weight, **options, **task)
         self._describe(len(y), resume, task.get("validation"))
         return self
 
