@@ -12,14 +12,15 @@ from jaxclf.core.arrays import (
     Array,
     bucket,
     even_share,
-    gather_rows,
     is_staged,
     is_traced,
     lenient,
+    pad_rows,
     precision,
 )
 from jaxclf.core.data import features
 from jaxclf.core.digits import Precise, in_float64, is_split, split
+from jaxclf.core.forms import as_fitted
 from jaxclf.core.labels import Classes
 from jaxclf.core.sparse import dense, is_sparse, traceable
 from jaxclf.core.types import Matrix
@@ -166,12 +167,23 @@ def _probabilities(model: Model, X: Array) -> Array:
     return model.probabilities(_scores(model, X))
 
 
-def _evaluate(output: _Output, model: Model, X: Any) -> Array:
+def _checked(model: Model, X: Any) -> Array:
     X, _ = features(X)
-    n, width = X.shape
-    if model.n_features not in (None, width):
+    if model.n_features not in (None, width := X.shape[1]):
         _refuse_stack(model, width)
         raise ValueError(f"X has {width} features, but the model expects {model.n_features}.")
+    return X
+
+
+def _evaluate(output: _Output, model: Model, X: Any) -> Array:
+    try:
+        X = _checked(model, X)
+    except ValueError:
+        model, rows = as_fitted(model, X)  # Only now, since the search costs time.
+        if rows is X:
+            raise
+        X = _checked(model, rows)
+    n, width = X.shape
     with jax.enable_x64(True):  # The fields as they are, and not their float32 leaves.
         leaves, structure = jax.tree.flatten(model)
     if is_sparse(X) and model.takes_sparse:
@@ -188,11 +200,8 @@ def _evaluate(output: _Output, model: Model, X: Any) -> Array:
 
     def batch(start: int) -> Array:
         rows = dense(X[start : start + size])
-        if (len(rows), rows.dtype) == (size, dtype):
-            return rows
-        padded = gather_rows(rows, None, size, dtype, None)
-        padded[len(rows) :] = padded[0]  # A user's kernel may be undefined on a row of zeros.
-        return padded
+        ready = (len(rows), rows.dtype) == (size, dtype)
+        return rows if ready else pad_rows(rows, size, dtype, repeat=True)
 
     with precision(np.float64 if wide else dtype):
         if n > size:

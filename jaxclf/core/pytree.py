@@ -61,7 +61,7 @@ def pytree[T](cls: type[T]) -> type[T]:
     def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
         values = vars(node)
         found = children_of(node, children) if precise else [values[name] for name in children]
-        return found, tuple(values[name] for name in constants)
+        return found, tuple([getattr(node, name) for name in constants])
 
     def flatten_with_keys(node: T) -> tuple[list[Any], tuple[Any, ...]]:
         values, structure = flatten(node)
@@ -84,7 +84,7 @@ def pytree[T](cls: type[T]) -> type[T]:
 
 
 def declared_fields(cls: Any) -> list[dataclasses.Field[Any]]:
-    """The fields that a `pytree` class or instance was written with."""
+    """The fields of a `pytree` class or instance that hold its content."""
     return [field for field in dataclasses.fields(cls) if field not in dataclasses.fields(Precise)]
 
 

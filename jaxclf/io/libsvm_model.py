@@ -93,7 +93,7 @@ def _assemble(header: dict[str, list[str]], lines: list[str], width: int | None)
 
     kind = choice("svm_type", (*_CLASSIFIERS, *_ONE_SCORE))
     family = _KERNELS[choice("kernel_type", _KERNELS)]
-    names = [field.name for field in dataclasses.fields(family)]
+    names = _parameters(family)
     values = {name: numbers(name, 1, int if name == "degree" else float).item() for name in names}
     for name in ("gamma", "degree"):
         if values.get(name, 0) < 0:
@@ -172,10 +172,15 @@ def save_libsvm(path: PathLike, model: Any, *, order: Any = None) -> None:
 
 def _kernel_lines(kernel: Any) -> dict[str, list[Any]]:
     names = [name for name, family in _KERNELS.items() if type(kernel) is family]
-    if not names or any(map(np.ndim, vars(kernel).values())):
+    values = {name: getattr(kernel, name) for name in _parameters(kernel)}
+    if not names or any(map(np.ndim, values.values())):
         raise ValueError(f"LIBSVM has no kernel like {kernel}. Use jc.save.")
-    numbers = {name: [np.asarray(value).item()] for name, value in vars(kernel).items()}
+    numbers = {name: [np.asarray(value).item()] for name, value in values.items()}
     return {"kernel_type": names, **numbers}
+
+
+def _parameters(kernel: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kernel) if not field.kw_only]
 
 
 def _whole_labels(model: Any) -> list[int]:

@@ -16,6 +16,7 @@ import numpy as np
 
 from jaxclf.core.arrays import as_leaf, is_traced
 from jaxclf.core.files import PathLike, write_atomically
+from jaxclf.core.forms import Form
 from jaxclf.core.labels import Classes
 from jaxclf.core.pytree import PYTREES, declared_fields
 from jaxclf.io.migrations import migrate
@@ -107,6 +108,8 @@ class _Writer:
             return value
         if isinstance(value, Classes):
             return ["classes", self.encode(value.labels)]
+        if isinstance(value, Form):
+            return ["form", self.encode(tuple(value))]
         if type(value) in (tuple, list):
             return [type(value).__name__, [self.encode(item) for item in value]]
         if type(value) is dict:
@@ -137,6 +140,8 @@ def _decode(root: Any, arrays: Any, functions: list[Any]) -> Any:
                 return np.fromiter(map(decode, items), object)
             case ["classes", labels]:
                 return Classes(decode(labels))
+            case ["form", content]:
+                return Form(*decode(content))
             case ["tuple", items]:
                 return tuple(map(decode, items))
             case ["list", items]:

@@ -1,18 +1,33 @@
 """What a kernel is, and the algebra that builds kernels from kernels."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 
-from jaxclf.core.arrays import Array
-from jaxclf.core.data import positive
+from jaxclf.core.arrays import Array, constant, namespace
+from jaxclf.core.data import Data, positive
+from jaxclf.core.forms import Form, Reader
 from jaxclf.core.pytree import pytree
+from jaxclf.core.types import Matrix, Scalar
 from jaxclf.kernels.rounding import Rounding
 
 
-class Kernel:
-    """Base of all kernels. A subclass is a `@pytree` that defines `pair`, or `matrix` for speed."""
+class Kernel(Reader):
+    """Base of all kernels. A subclass is a `@pytree` that defines `pair`, or `matrix` for speed.
+
+    A kernel is callable on rows, and kernels combine: `k1 + k2`, `k1 * k2` and `c * k`. `pair` gets
+    rows of integers as int32, and rows of any shape in that shape.
+
+    >>> import jaxclf as jc
+    >>> @jc.pytree
+    ... class Matches(jc.kernels.Kernel):
+    ...     def pair(self, x, z):
+    ...         return (x == z).sum()
+    >>> float((2 * Matches())([7, 8, 9], [7, 0, 9]))
+    4.0
+    """
 
     # NumPy must leave `c * kernel` to `__rmul__`.
     __array_ufunc__ = None
@@ -20,16 +35,50 @@ class Kernel:
     def __init_subclass__(cls) -> None:
         # What a parent knows of its own formula says nothing of a new one.
         if "matrix" in vars(cls):
-            for name in {"prepared", "rounding", "bounded"} - vars(cls).keys():
+            for name in {"prepared", "rounding", "bounded", "centre_for"} - vars(cls).keys():
                 setattr(cls, name, vars(Kernel)[name])
 
+    def __call__(self, x: Matrix, z: Matrix | None = None) -> Array:
+        """K(x, z), computed as by `gram`.
+
+        Args:
+            x: One (d,) row, or (n, ...) rows.
+            z: One (d,) row, or (m, ...) rows; by default `x`.
+
+        Returns:
+            (n, m) values, without the axis of a side that is one row.
+        """
+        from jaxclf.kernels.products import gram
+
+        sides: list[Array] = [x, x if z is None else z]
+        single = [namespace(side).ndim(side) == 1 for side in sides]
+        rows = (
+            namespace(side).asarray(side)[None] if one else side
+            for side, one in zip(sides, single, strict=True)
+        )
+        return gram(self, *rows)[tuple(0 if one else slice(None) for one in single)]
+
     def pair(self, x: Array, z: Array) -> Array:
-        """K(x, z) for two (d,) points."""
+        """K(x, z) for two rows."""
         raise NotImplementedError(f"{type(self).__name__} must define `pair` or `matrix`.")
 
     def matrix(self, X: Array, Z: Array) -> Array:
         """The (n, m) values for all pairs of rows of (n, d) `X` and (m, d) `Z`."""
-        return jax.vmap(jax.vmap(self.pair, (None, 0)), (0, None))(X, Z)
+        rows = (X, Z) if self._form is None else map(self._form.decode, (X, Z))
+        values = jax.vmap(jax.vmap(self.pair, (None, 0)), (0, None))(*rows)
+        return values.astype(X.dtype) if X.dtype.kind == "f" else values
+
+    def form_of(self, X: Array) -> Form | None:
+        if type(self).matrix is not Kernel.matrix:
+            return None
+        return Form.of(X, integers=not self.stationary)  # Centred rows are no integers.
+
+    def centre_for(self, data: Data, *, balanced: bool = False) -> Array | None:
+        """The (d,) point to subtract from all rows, or None if that would change the solution.
+
+        `balanced` says that the coefficients sum to zero, as they do where there is a free bias.
+        """
+        return constant(data.centre()) if self.stationary else None
 
     def prepared(self, X: Array, Z: Array) -> tuple[Kernel, Array, Array]:
         """A kernel and rows with the same `matrix`, which is faster to compute in many tiles."""
@@ -57,7 +106,7 @@ class Kernel:
     def __add__(self, other: Kernel) -> Kernel:
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
-    def __mul__(self, other: Any) -> Kernel:
+    def __mul__(self, other: Kernel | Scalar) -> Kernel:
         return Product(self, other) if isinstance(other, Kernel) else Scaled(other, self)
 
     __rmul__ = __mul__
@@ -75,6 +124,16 @@ class _Combination(Kernel):
     def check(self, width: int) -> Any:
         return self.left.check(width) & self.right.check(width)
 
+    def form_of(self, X: Array) -> Form | None:
+        left, right = self.left.form_of(X), self.right.form_of(X)
+        if left == right:
+            return left
+        return Form.of(X, integers=False)  # The side that takes real vectors gets flattened rows.
+
+    def reading(self, form: Form | None) -> Self:
+        left, right = self.left.reading(form), self.right.reading(form)
+        return replace(self, left=left, right=right, _form=form)
+
 
 def _both_bounded(kernel: _Combination) -> bool:
     return kernel.left.bounded and kernel.right.bounded
@@ -82,7 +141,15 @@ def _both_bounded(kernel: _Combination) -> bool:
 
 @pytree
 class Sum(_Combination):
-    """`left + right`."""
+    """K(x, z) = left(x, z) + right(x, z), which `left + right` builds.
+
+    Args:
+        left, right: Any kernels.
+
+    >>> from jaxclf.kernels import RBF, Linear
+    >>> float((RBF(1.0) + Linear())([2.0], [2.0]))
+    5.0
+    """
 
     def matrix(self, X: Array, Z: Array) -> Array:
         return self.left.matrix(X, Z) + self.right.matrix(X, Z)
@@ -96,7 +163,15 @@ class Sum(_Combination):
 
 @pytree
 class Product(_Combination):
-    """`left * right`."""
+    """K(x, z) = left(x, z) · right(x, z), which `left * right` builds.
+
+    Args:
+        left, right: Any kernels.
+
+    >>> from jaxclf.kernels import Linear
+    >>> float((Linear() * Linear())([2.0], [3.0]))
+    36.0
+    """
 
     def matrix(self, X: Array, Z: Array) -> Array:
         return self.left.matrix(X, Z) * self.right.matrix(X, Z)
@@ -110,9 +185,18 @@ class Product(_Combination):
 
 @pytree
 class Scaled(Kernel):
-    """`scale * kernel`."""
+    """K(x, z) = scale · kernel(x, z), which `scale * kernel` builds.
 
-    scale: Array
+    Args:
+        scale: A number that is not negative.
+        kernel: Any kernel.
+
+    >>> from jaxclf.kernels import Linear
+    >>> float((0.5 * Linear())([2.0], [3.0]))
+    3.0
+    """
+
+    scale: Scalar
     kernel: Kernel
 
     def matrix(self, X: Array, Z: Array) -> Array:
@@ -130,6 +214,12 @@ class Scaled(Kernel):
     def rounding(self, X: Array) -> Rounding:
         inner = self.kernel.rounding(X)
         return inner._replace(size=inner.size * jnp.sqrt(jnp.asarray(self.scale, X.dtype)))
+
+    def form_of(self, X: Array) -> Form | None:
+        return self.kernel.form_of(X)
+
+    def reading(self, form: Form | None) -> Self:
+        return replace(self, kernel=self.kernel.reading(form), _form=form)
 
     def check(self, width: int) -> Any:
         return positive("A kernel's scale", self.scale, zero=True) & self.kernel.check(width)

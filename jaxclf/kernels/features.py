@@ -12,8 +12,8 @@ import numpy as np
 from jaxclf.core.arrays import (
     Array,
     as_leaf,
-    is_staged,
-    is_traced,
+    certainly,
+    lenient,
     map_tiles,
     matmul,
     namespace,
@@ -24,9 +24,11 @@ from jaxclf.core.arrays import (
 )
 from jaxclf.core.data import Data, unlabelled
 from jaxclf.core.digits import is_far, is_far_from
+from jaxclf.core.forms import admitted
 from jaxclf.core.model import Model, decision_function
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import dense
+from jaxclf.core.types import Key, Matrix, Vector
 from jaxclf.kernels.base import Kernel, Product, Scaled, Sum
 from jaxclf.kernels.products import gram
 from jaxclf.kernels.scale import scale_gamma
@@ -43,9 +45,14 @@ class FeatureMap(Model):
     """φ(x) = basis(x - origin, vectors) @ mixing. Calling it on (n, d) rows gives (n, m) features.
 
     Attributes:
+        basis: The kernel of the landmarks, or a cosine.
         vectors: (m, d) landmarks; or (m, d + 1) frequencies with their phases.
         mixing: an (m, m) matrix, or its diagonal.
         origin: (d,) float64, or None where the kernel does not allow centring.
+
+    >>> features = fourier_features(RBF(1.0), [[0.0], [1.0]], 16, key=jax.random.key(0))
+    >>> features([[0.5]]).shape
+    (1, 16)
     """
 
     basis: Kernel
@@ -63,18 +70,18 @@ class FeatureMap(Model):
     def size(self) -> int:
         return len(self.vectors)
 
-    def __call__(self, X: Any) -> Array:
+    def __call__(self, X: Matrix) -> Array:
         return decision_function(self, X)
 
     def needs_float64(self) -> bool:
         if np.result_type(self.vectors) == np.float64:
             return True
-        if not isinstance(self.basis, Cosine):
+        if self.origin is None or not isinstance(self.basis, Cosine):
             return is_far_from(self.origin, self.vectors)
         if np.ndim(self.vectors) < 2 or namespace(self.vectors, self.origin) is not np:
             return is_far(self.origin)
         frequency = np.median(abs(np.asarray(self.vectors)[..., :-1]), -2)
-        return is_far(2 * np.pi * frequency * self.origin)
+        return is_far(2 * np.pi * frequency * np.asarray(self.origin))
 
     def scores(self, X: Array) -> Array:
         rows = min(len(X), max(_TILE_ENTRIES // self.size, 1))
@@ -86,7 +93,7 @@ class FeatureMap(Model):
             with precision(self.vectors.dtype):
                 return on_host(_value_error(self.basis, self.vectors)) <= _LARGEST_ERROR
         # A phase is as uncertain as its terms are large. The largest in each column will do.
-        xp, X = namespace(self, X), dense(X) if is_traced(X) else X
+        xp, X = namespace(self, X), X if namespace(X) is np else dense(X)
         ends = (dense(end).ravel() - self.origin for end in (X.min(0), X.max(0)))
         typical = xp.median(abs(on_host(self.vectors)[:, :-1]), 0)
         turns = xp.linalg.norm(xp.maximum(*map(abs, ends)) * typical)
@@ -94,7 +101,7 @@ class FeatureMap(Model):
 
     def points(self, X: Array, rows: int) -> Array:
         """Dense `X` as `basis` takes it, padded to `rows`: centred, and with a 1 for the phase."""
-        points = pad_rows(X, rows, self.vectors.dtype, self.origin)
+        points = pad_rows(X, rows, self.vectors.dtype, self.origin, repeat=True)
         if self.vectors.shape[1] == self.width:
             return points
         return namespace(points).pad(points, ((0, 0), (0, 1)), constant_values=1)
@@ -110,13 +117,21 @@ class FeatureMap(Model):
         return matmul(values, self.mixing.T if transpose else self.mixing)
 
 
+@lenient()
 def nystrom_features(
-    kernel: Kernel | None, X: Any, size: int, *, key: Array, sample_weight: Any = None
+    kernel: Kernel | None, X: Matrix, size: int, *, key: Key, sample_weight: Vector | None = None
 ) -> FeatureMap:
     """φ(x) = K(x, L) R⁻¹ for `size` landmarks L, where RᵀR = K(L, L) (Williams and Seeger, 2001).
 
-    The landmarks are distinct rows of `X`, drawn by weight; there are at most as many as rows.
-    Any Mercer kernel will do, and None is the default kernel of `jc.svm.fit`.
+    Args:
+        kernel: Any Mercer kernel; None is the default kernel of `jc.svm.fit`.
+        X: (n, d) rows, of which the landmarks are distinct ones.
+        size: The number of landmarks; there are at most as many as rows.
+        key: For drawing them.
+        sample_weight: (n,) weights, by which they are drawn.
+
+    Returns:
+        The map, which takes (n, d) rows to (n, size) features.
 
     >>> X = np.array([[0.0], [1.0]])
     >>> features = nystrom_features(RBF(1.0), X, 2, key=jax.random.key(0))(X)
@@ -125,11 +140,13 @@ def nystrom_features(
     """
     kernel, data, origin = _checked(kernel, X, size, sample_weight)
     (n, width), dtype = data.X.shape, working_dtype(data.X)
-    size = min(size, n if is_traced(data.weight) else int(np.count_nonzero(data.weight)))
+    used = (data.weight > 0).sum()
+    size = int(used) if certainly(used < size) else min(size, n)
     rows, drawn = map(on_host, _draw(key, data.weight.astype(dtype), size))
-    chosen = jnp.asarray(dense(data.X))[rows] if is_traced(data.X, rows) else dense(data.X[rows])
+    on_device = namespace(data.X, rows) is jnp
+    chosen = jnp.asarray(dense(data.X))[rows] if on_device else dense(data.X[rows])
     vectors = pad_rows(chosen, size, dtype, origin)
-    if not is_staged(kernel, vectors) and _value_error(kernel, vectors) > _LARGEST_ERROR:
+    if certainly(_value_error(kernel, vectors) > _LARGEST_ERROR):
         dtype = np.dtype(np.float64)
         vectors = pad_rows(chosen, size, dtype, origin)
     K = gram(kernel, vectors) * drawn * drawn[:, None]
@@ -137,32 +154,40 @@ def nystrom_features(
     # It follows each landmark's own norm, so that one wild row does not drown the others.
     ridge = max(np.finfo(dtype).eps, 1e-14) * 2 * size * abs(K.diagonal())
     ridge += np.finfo(dtype).tiny ** 0.5
-    if is_traced(K):
-        factor = jnp.linalg.cholesky(K + ridge * jnp.eye(size, dtype=dtype))
-        inverse: Array = jax.scipy.linalg.solve_triangular(
-            factor, jnp.eye(size, dtype=dtype), lower=True
-        )
-    else:
-        inverse = _inverse_factor(K + ridge * np.eye(size))
+    inverse = _inverse_factor(K + ridge * np.eye(size, dtype=dtype))
     mixing = (inverse * drawn).T.astype(dtype)
     return FeatureMap(kernel, as_leaf(vectors), as_leaf(mixing), origin, width)
 
 
+@lenient()
 def fourier_features(
-    kernel: Kernel | None, X: Any, size: int, *, key: Array, sample_weight: Any = None
+    kernel: Kernel | None, X: Matrix, size: int, *, key: Key, sample_weight: Vector | None = None
 ) -> FeatureMap:
     """φ(x) = √(2/size) cos(ω·x + phase), for ω from the kernel's spectrum (Rahimi and Recht).
 
-    The kernel is `RBF` or `Laplacian`, or a sum, product or multiple of those. `X` gives only the
-    width, the point to centre on, and the default gamma.
+    Args:
+        kernel: `RBF` or `Laplacian`, or a sum, product or multiple of those; None is the default
+            kernel of `jc.svm.fit`.
+        X: (n, d) rows, which give only the width, the point to centre on and the default gamma.
+        size: The number of features.
+        key: For drawing ω and the phases.
+        sample_weight: (n,) weights of the rows.
+
+    Returns:
+        The map, which takes (n, d) rows to (n, size) features.
+
+    >>> X = np.array([[0.0], [1.0]])
+    >>> features = fourier_features(RBF(1.0), X, 4096, key=jax.random.key(0))(X)
+    >>> round(float(features[0] @ features[1]), 1)
+    0.4
     """
     kernel, data, origin = _checked(kernel, X, size, sample_weight)
     width = data.X.shape[1]
     vectors, amplitudes = _waves(kernel, key, (size, width), working_dtype(data.X))
     features = FeatureMap(Cosine(), as_leaf(vectors), as_leaf(amplitudes), origin, width)
-    if is_staged(features, data.X) or features.is_precise_on(data.X):
-        return features
-    return replace(features, vectors=np.float64(vectors), mixing=np.float64(amplitudes))
+    if certainly(~features.is_precise_on(data.X)):
+        return replace(features, vectors=np.float64(vectors), mixing=np.float64(amplitudes))
+    return features
 
 
 @pytree
@@ -188,16 +213,16 @@ def _checked(
 ) -> tuple[Kernel, Data, Array | None]:
     if not isinstance(size, numbers.Integral) or size < 1:
         raise ValueError(f"size must be a positive integer, but is {size!r}.")
+    X, options = admitted(X, {"kernel": kernel})
     data = unlabelled(X, sample_weight)
-    kernel = RBF(scale_gamma(data)) if kernel is None else kernel
+    kernel = RBF(scale_gamma(data)) if kernel is None else options["kernel"]
     if not isinstance(kernel, Kernel) or isinstance(kernel, Precomputed):
         raise TypeError(f"kernel must be a function of rows, such as RBF(0.1), not {kernel!r}.")
     kernel.check(data.X.shape[1])
     kernel = jax.tree.map(
         lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, kernel
     )
-    origin = data.centre() if kernel.stationary else None
-    return kernel, data, jax.lax.stop_gradient(origin) if is_traced(origin) else origin
+    return kernel, data, kernel.centre_for(data)
 
 
 @jax.jit(static_argnums=2)
@@ -220,11 +245,13 @@ def _value_error(kernel: Kernel, vectors: Array) -> Array:
     )
 
 
-def _inverse_factor(K: np.ndarray) -> np.ndarray:
-    from scipy.linalg import cholesky, solve_triangular
+def _inverse_factor(K: Array) -> Array:
+    import scipy.linalg
 
+    linalg: Any = scipy.linalg if namespace(K) is np else jax.scipy.linalg
     try:
-        return solve_triangular(cholesky(K, lower=True), np.eye(len(K)), lower=True)
+        factor = linalg.cholesky(K, lower=True)
+        return linalg.solve_triangular(factor, np.eye(len(K), dtype=K.dtype), lower=True)
     except ValueError as error:
         raise ValueError(
             "Nyström features need a Mercer kernel with finite values, but this one overflows or "

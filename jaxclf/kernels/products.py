@@ -1,14 +1,23 @@
 """Kernel matrices and their products, in tiles of bounded size."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, even_share, is_staged, map_tiles, matmul, precision
+from jaxclf.core.arrays import (
+    Array,
+    even_share,
+    is_staged,
+    lenient,
+    map_tiles,
+    matmul,
+    namespace,
+    precision,
+)
 from jaxclf.core.data import features, unlabelled
+from jaxclf.core.forms import admitted, as_fitted
 from jaxclf.core.sparse import dense
+from jaxclf.core.types import Matrix, Scalar
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.standard import Precomputed
 
@@ -16,42 +25,65 @@ _TILE_ROWS = 8192
 _TILE_ENTRIES = 2**21
 
 
-def gram(kernel: Kernel, X: Any, Z: Any = None) -> Array:
-    """The (n, m) matrix K(xᵢ, zⱼ); `Z` defaults to `X`. Concrete input is computed in float64.
+@lenient()
+def gram(kernel: Kernel, X: Matrix, Z: Matrix | None = None) -> Array:
+    """The matrix Kᵢⱼ = K(xᵢ, zⱼ).
+
+    Args:
+        kernel: Any kernel.
+        X: (n, d) rows, dense or sparse.
+        Z: (m, d) rows; by default `X`.
+
+    Returns:
+        (n, m) values: a float64 NumPy array, unless something is traced.
 
     >>> from jaxclf.kernels import Polynomial
     >>> gram(Polynomial(2), [[1.0], [2.0]]).tolist()
     [[4.0, 9.0], [9.0, 25.0]]
     """
-    X = dense(features(X)[0])
+    rows, options = admitted(X, {"kernel": kernel})
+    kernel, left = options["kernel"], dense(features(rows)[0])
     if isinstance(kernel, Precomputed):
-        return X
-    Z = X if Z is None else dense(features(Z)[0])
-    if X.shape[1] != Z.shape[1]:
-        raise ValueError(f"X has {X.shape[1]} features, but Z has {Z.shape[1]}.")
-    kernel.check(X.shape[1])
-    if is_staged(kernel, X, Z):
-        return _gram(kernel, X, Z)
+        return left
+    right = left
+    if Z is not None:
+        kernel, Z = as_fitted(kernel, Z)
+        right = dense(features(Z)[0])
+    if left.shape[1] != right.shape[1]:
+        raise ValueError(f"X has {left.shape[1]} features, but Z has {right.shape[1]}.")
+    kernel.check(left.shape[1])
+    if is_staged(kernel, left, right):
+        return _gram(kernel, left, right)
     with precision(np.float64):
-        return np.array(_gram(kernel, X.astype(np.float64), Z.astype(np.float64)))
+        return np.array(_gram(kernel, left.astype(np.float64), right.astype(np.float64)))
 
 
 @jax.jit
 def _gram(kernel: Kernel, X: Array, Z: Array) -> Array:
-    origin = unlabelled(Z).centre() if kernel.stationary and len(Z) else 0
-    X, Z = X - origin, Z - origin
+    if len(Z) and (origin := kernel.centre_for(unlabelled(Z))) is not None:
+        X, Z = X - origin, Z - origin
     rows = min(len(X), max(_TILE_ENTRIES // max(len(Z), 1), 1))
     return map_tiles(lambda _, tile: kernel.matrix(tile, Z), X, rows) if rows else X @ Z.T
 
 
-def is_mercer(kernel: Kernel, X: Any, *, tol: float = 1e-6) -> Any:
+@lenient()
+def is_mercer(kernel: Kernel, X: Matrix, *, tol: Scalar = 1e-6) -> bool | jax.Array:
     """Whether the kernel is symmetric and positive semi-definite on the rows of `X`.
 
-    False disproves Mercer's condition; True holds for these rows only. `tol` is relative to the
-    largest eigenvalue. The test forms the n x n matrix, so pass a sample of a large data set.
+    Args:
+        kernel: Any kernel.
+        X: (n, d) rows. The test forms the n x n matrix, so pass a sample of a large data set.
+        tol: The error allowed, relative to the largest eigenvalue.
+
+    Returns:
+        False, which disproves Mercer's condition, or True, which holds for these rows only.
+
+    >>> from jaxclf.kernels import RBF, Sigmoid
+    >>> is_mercer(RBF(1.0), [[0.0], [1.0]]), is_mercer(Sigmoid(1.0, -1.0), [[0.0], [1.0]])
+    (True, False)
     """
     K = gram(kernel, X)
-    xp = K.__array_namespace__()
+    xp = namespace(K, tol)
     eigenvalues = xp.linalg.eigvalsh(K)
     slack = tol * abs(eigenvalues).max()
     verdict = (abs(K - K.T).max() <= slack) & (eigenvalues.min() >= -slack)
@@ -65,13 +97,29 @@ def weighted_sum(K: Array, V: Array) -> Array:
     return matmul(K, V)
 
 
+@lenient()
 def kernel_matmul(
     kernel: Kernel, X: Array, Z: Array, V: Array, *, counts: tuple[Array, Array] | None = None
 ) -> Array:
-    """K(X, Z) @ V for (m,) or (m, k) `V`, never holding more than a tile of K, even under `grad`.
+    """K(X, Z) @ V, holding no more than a tile of K at a time, even under `grad`.
 
-    With traced `counts = (rows, columns)`, tiles past those are skipped and count as zeros.
+    Args:
+        kernel: Any kernel.
+        X: (n, d) dense real rows, which are neither checked nor centred.
+        Z: (m, d) likewise.
+        V: (m,) or (m, k).
+        counts: Traced numbers of rows and columns. Tiles past them are skipped, and count as zeros.
+
+    Returns:
+        (n,) or (n, k), in the type of `V`.
+
+    >>> from jaxclf.kernels import Linear
+    >>> X = jnp.array([[1.0], [2.0]])
+    >>> kernel_matmul(Linear(), X, X, jnp.ones(2)).tolist()
+    [3.0, 6.0]
     """
+    if len(V) != len(Z):
+        raise ValueError(f"V has {len(V)} rows, but Z has {len(Z)}.")
     # A product with one column is fused and never stored; others should stay in the CPU's cache.
     fuses = V.size == len(V) and counts is None
     most_rows = _TILE_ROWS if fuses else _TILE_ROWS // (8 if counts is None else 16)

@@ -2,18 +2,30 @@
 
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.arrays import Array, lenient, namespace
 from jaxclf.core.data import Data
 from jaxclf.core.sparse import dense, is_sparse
 
 _CHUNK_ENTRIES = 2**16
 
 
+@lenient()
 def scale_gamma(data: Data) -> Array:
-    """1 / (features · variance of all entries), scikit-learn's "scale", with the rows weighted."""
+    """γ = 1 / (d · variance of all entries), scikit-learn's "scale", with the rows weighted.
+
+    Args:
+        data: (n, d) checked rows and their weights.
+
+    Returns:
+        One number; 1 if all entries are equal.
+
+    >>> from jaxclf.core.data import unlabelled
+    >>> scale_gamma(unlabelled([[0.0], [4.0]]))
+    0.25
+    """
     X, share = data.X, data.weight / data.weight.sum()
-    n, width = X.shape
-    if is_traced(X, share):
+    (n, width), xp = X.shape, namespace(X, share)
+    if xp is not np:  # XLA fuses what NumPy must take in chunks.
         X = dense(X)
         mean = (share * X.mean(1)).sum()
         spread = (share * ((X - mean) ** 2).sum(1)).sum()
@@ -26,5 +38,5 @@ def scale_gamma(data: Data) -> Array:
         spread = share @ np.concatenate([np.vecdot(chunk, chunk) for chunk in chunks])
     # Constant data leave only the rounding of the mean.
     varies = spread > width * (4 * np.finfo(spread.dtype).eps * mean) ** 2
-    gamma = 1 / namespace(spread).where(varies, spread, 1)
-    return gamma if is_traced(gamma) else float(gamma)
+    gamma = 1 / xp.where(varies, spread, 1)
+    return float(gamma) if xp is np else gamma

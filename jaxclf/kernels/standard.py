@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, matmul
-from jaxclf.core.data import as_real, require
+from jaxclf.core.arrays import Array, constant, matmul
+from jaxclf.core.data import Data, as_real, require
+from jaxclf.core.forms import Form
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.rounding import Rounding
@@ -21,12 +22,20 @@ _CANCELLED = 0.1  # How much of an inner product's bound its terms reach, whatev
 
 @pytree
 class Linear(Kernel):
-    """K(x, z) = x·z."""
+    """K(x, z) = x·z.
+
+    >>> float(Linear()([1.0, 2.0], [3.0, 4.0]))
+    11.0
+    """
 
     bounded = True
 
     def matrix(self, X: Array, Z: Array) -> Array:
         return _inner(X, Z, 1.0)
+
+    def centre_for(self, data: Data, *, balanced: bool = False) -> Array | None:
+        """A shift adds the same to every score, which the bias takes back."""
+        return constant(data.centre()) if balanced else None
 
     def rounding(self, X: Array) -> Rounding:
         return Rounding.of(jnp.sqrt(_squared_norms(X, 1.0)), 1.5, _CANCELLED)
@@ -43,6 +52,9 @@ class _WithGamma(Kernel):
                 number = as_real(name, value)
                 object.__setattr__(self, name, number if number.ndim else float(number))
 
+    def form_of(self, X: Array) -> Form | None:
+        return None
+
     def check(self, width: int) -> Any:
         gamma = as_real("gamma", self.gamma)
         if gamma.shape not in ((), (width,)):
@@ -55,7 +67,16 @@ class _WithGamma(Kernel):
 
 @pytree
 class Polynomial(_WithGamma):
-    """K(x, z) = (γ x·z + coef0)^degree."""
+    """K(x, z) = (γ x·z + coef0)^degree.
+
+    Args:
+        degree: A whole number, which is static.
+        gamma: γ ≥ 0, one number or (d,) with one for each feature.
+        coef0: One number.
+
+    >>> float(Polynomial(2)([1.0], [2.0]))
+    9.0
+    """
 
     degree: int = static()
     gamma: Array = 1.0
@@ -78,7 +99,15 @@ class Polynomial(_WithGamma):
 
 @pytree
 class Sigmoid(_WithGamma):
-    """K(x, z) = tanh(γ x·z + coef0), which is not a Mercer kernel in general."""
+    """K(x, z) = tanh(γ x·z + coef0), which is not a Mercer kernel in general.
+
+    Args:
+        gamma: γ ≥ 0, one number or (d,) with one for each feature.
+        coef0: One number.
+
+    >>> round(float(Sigmoid(0.5)([1.0], [2.0])), 4)
+    0.7616
+    """
 
     gamma: Array
     coef0: Array = 0.0
@@ -99,6 +128,12 @@ class RBF(_WithGamma):
 
     The square is expanded into a matrix product, which loses the distance between two rows that
     are both far from zero. Float32 reports that in `rounding`; float64 takes their differences.
+
+    Args:
+        gamma: γ ≥ 0, one number or (d,) with one for each feature.
+
+    >>> round(float(RBF(0.25)([0.0], [2.0])), 4)
+    0.3679
     """
 
     gamma: Array
@@ -149,7 +184,14 @@ class _Exponential(Kernel):
 
 @pytree
 class Laplacian(_WithGamma):
-    """K(x, z) = exp(-γ‖x - z‖₁), as in scikit-learn."""
+    """K(x, z) = exp(-γ‖x - z‖₁), as in scikit-learn.
+
+    Args:
+        gamma: γ ≥ 0, one number or (d,) with one for each feature.
+
+    >>> round(float(Laplacian(0.5)([0.0], [2.0])), 4)
+    0.3679
+    """
 
     gamma: Array
     stationary = bounded = True
@@ -167,7 +209,13 @@ class Laplacian(_WithGamma):
 
 @pytree
 class Precomputed(Kernel):
-    """`X` holds kernel values: (n, n) at a fit, and (rows, n) against those n at a prediction."""
+    """`X` holds kernel values: (n, n) at a fit, and (rows, n) against those n at a prediction.
+
+    >>> import jaxclf as jc
+    >>> model, _ = jc.svm.fit([[1.0, 0.0], [0.0, 1.0]], [0, 1], kernel=Precomputed())
+    >>> jc.predict(model, [[0.1, 0.9]]).tolist()
+    [1]
+    """
 
     def matrix(self, X: Array, Z: Array) -> Array:
         """The columns of `X` that the (m, 1) positions `Z` name."""
@@ -191,24 +239,51 @@ class Lookup(Kernel):
 
 
 @pytree
+class Constant:
+    """A leaf that is no array, such as a network's activation, as part of a tree's structure."""
+
+    value: Any = static()
+
+
+@pytree
 class Pointwise(Kernel):
     """K(x, z) = function(params, x, z)."""
 
     function: Callable[[Any, Array, Array], Array] = static()
     params: Any = None
 
+    def __post_init__(self) -> None:
+        def held(leaf: Any) -> Any:
+            return leaf if isinstance(leaf, float) or hasattr(leaf, "dtype") else Constant(leaf)
+
+        object.__setattr__(self, "params", jax.tree.map(held, self.params))
+
     def pair(self, x: Array, z: Array) -> Array:
-        value = jnp.asarray(self.function(self.params, x, z), x.dtype)
+        params = jax.tree.map(
+            lambda leaf: leaf.value if isinstance(leaf, Constant) else leaf,
+            self.params,
+            is_leaf=lambda node: isinstance(node, Constant),
+        )
+        value = jnp.asarray(self.function(params, x, z))
         if value.ndim:
             raise ValueError(f"A kernel function must return one number, not shape {value.shape}.")
         return value
 
 
 def from_function(fn: Callable[[Any, Array, Array], Array], params: Any = None) -> Kernel:
-    """The kernel `fn(params, x, z)`, which scores one pair of points and is batched with `vmap`.
+    """The kernel K(x, z) = fn(params, x, z).
+
+    Args:
+        fn: Scores one pair of rows, and is batched with `vmap`. It sees only rows that you gave:
+            integers as int32, and rows of any shape in that shape.
+        params: Any pytree, such as an Equinox module. Its arrays and floats can be traced and
+            differentiated; its other leaves are static.
+
+    Returns:
+        The kernel.
 
     >>> cauchy = from_function(lambda scale, x, z: 1 / (1 + ((x - z) ** 2).sum() / scale), 2.0)
-    >>> float(cauchy.pair(jnp.zeros(2), jnp.ones(2)))
+    >>> float(cauchy([0.0, 0.0], [1.0, 1.0]))
     0.5
     """
     return Pointwise(fn, params)

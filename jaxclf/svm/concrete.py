@@ -124,7 +124,7 @@ def _solve_members(
     which, total = (rows[members[0]], size) if same_rows else (None, bucket(points.shape[0]))
     shared = qp.QP(
         job.solver_kernel(dtype),
-        to_device(gather_rows(points, which, total, dtype, origin)),
+        to_device(gather_rows(points, which, total, dtype, origin, repeat=True)),
         box=None,  # type: ignore[arg-type]
         start=None,
         tol=dtype.type(job.tol),

@@ -24,12 +24,13 @@ from jaxclf.core.arrays import (
 from jaxclf.core.certify import judged_against
 from jaxclf.core.data import Data, labelled
 from jaxclf.core.driver import driven
+from jaxclf.core.forms import as_fitted
 from jaxclf.core.info import Info, Status, flag_invalid
 from jaxclf.core.invalid import nan_unless
 from jaxclf.core.loop import solve
 from jaxclf.core.sparse import dense
 from jaxclf.core.types import Labels, Matrix, Scalar, Vector
-from jaxclf.kernels import Kernel, Linear, Precomputed
+from jaxclf.kernels import Kernel, Precomputed
 from jaxclf.kernels.rescoring import rescore
 from jaxclf.kernels.standard import Lookup
 from jaxclf.linear.criterion import Criterion, one_hot
@@ -114,6 +115,7 @@ def crammer_singer_loss(
     >>> round(float(jc.svm.crammer_singer_loss(model, X, y, C=10.0)), 3)
     1.0
     """
+    model, X = as_fitted(model, X)
     data, model = labelled(X, y, sample_weight, model.classes), _by_class(model)
     criterion = Criterion.of(CrammerSinger, C)
     if isinstance(model, LinearModel):
@@ -145,9 +147,7 @@ def _fit_kernel(
     (n, width), staged = data.X.shape, is_staged(data, kernel, criterion, settings)
     # A move is bound by latency, not by arithmetic, so float64 costs a concrete fit little.
     dtype, rows = (working_dtype(data.X), n) if staged else (np.dtype(np.float64), bucket(n))
-    origin = None
-    if kernel.stationary or (isinstance(kernel, Linear) and settings.bias):
-        origin = constant(data.centre())
+    origin = kernel.centre_for(data, balanced=settings.bias)
     points = pad_rows(dense(data.X), rows, dtype, origin, repeat=True)
     if isinstance(kernel, Precomputed):
         design: Any = Gram(pad_rows(points.T, rows))

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, as_leaf, is_traced, namespace, on_host, pad_rows
+from jaxclf.core.arrays import Array, as_leaf, namespace, on_host, pad_rows
 from jaxclf.core.data import Data
 from jaxclf.core.members import Members
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.kernels.base import Kernel
-from jaxclf.kernels.standard import Linear, Lookup, Precomputed
+from jaxclf.kernels.standard import Lookup, Precomputed
 from jaxclf.solvers.qp.box import Box
 from jaxclf.solvers.qp.certificate import Certificate
 from jaxclf.svm.model import KernelModel
@@ -58,19 +58,17 @@ class Job(NamedTuple):
     def rows(self) -> list[np.ndarray]:
         """Each member's rows, shuffled: sums over rows sorted by class lose digits on the way."""
         shuffled = np.random.default_rng(0).permutation
-        if self.members is None or self.members.negative is None or is_traced(self.data.y):
-            return [shuffled(self.data.X.shape[0])] * len(
-                self.members.positive if self.members else [0]
-            )
-        return [shuffled(rows) for rows in self.members.rows(self.data)]
+        n = self.data.X.shape[0]
+        if self.members is None:
+            return [shuffled(n)]
+        rows = self.members.rows(self.data)
+        if all(len(own) == n for own in rows):
+            return [shuffled(n)] * len(rows)
+        return [shuffled(own) for own in rows]
 
     def origin(self) -> Array | None:
         """The point to centre on, if centring leaves the solution as it is."""
-        linear = isinstance(self.kernel, Linear) and self.formulation.balanced
-        if not (self.kernel.stationary or linear):
-            return None
-        centre = self.data.centre()
-        return jax.lax.stop_gradient(centre) if is_traced(centre) else centre
+        return self.kernel.centre_for(self.data, balanced=self.formulation.balanced)
 
     def points(self) -> Array:
         """The rows as the kernel of `solver_kernel` takes them, once they are dense."""

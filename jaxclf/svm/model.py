@@ -97,7 +97,8 @@ class KernelModel(Model):
     def support_vectors(self) -> np.ndarray:
         """`X[support]`, to the precision of the fit."""
         vectors = self._of_support(self.vectors)
-        return vectors if self.origin is None else vectors + np.asarray(self.origin)
+        vectors = vectors if self.origin is None else vectors + np.asarray(self.origin)
+        return vectors if self.kernel._form is None else self.kernel._form.decode(vectors)
 
     @property
     def dual_coef(self) -> np.ndarray:

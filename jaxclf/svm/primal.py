@@ -21,6 +21,7 @@ from jaxclf.core.arrays import (
 )
 from jaxclf.core.certify import judged_against
 from jaxclf.core.data import Data, features, require
+from jaxclf.core.forms import as_fitted
 from jaxclf.core.info import Info, flag_invalid
 from jaxclf.core.labels import Classes, encode
 from jaxclf.core.members import Members
@@ -70,6 +71,7 @@ def kernel_loss(
     if (y is None) == (signs is None):
         raise TypeError("kernel_loss takes the labels y, or else their signs.")
     signs = _signs(y, model.classes) if signs is None else jnp.asarray(signs)
+    model, X = as_fitted(model, X)
     X = dense(features(X)[0])
     if len(signs) != len(X):
         raise ValueError(f"y has length {len(signs)}, but X has {len(X)} rows.")
@@ -115,7 +117,7 @@ def fit_primal(
     kernel, tol, C = job.kernel, job.tol, formulation.C
     valid &= require(np.inf > C, "C must be finite when an optimizer is given.")
     (n, width), dtype = data.X.shape, working_dtype(data.X)
-    origin = data.centre() if kernel.stationary else None
+    origin = kernel.centre_for(data)
     points = pad_rows(dense(data.X), n, dtype, origin)
     product = kernel
     if isinstance(kernel, Precomputed):
