@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arguments import check_init, continuing
-from jaxclf.core.arrays import Array, lenient, namespace
+from jaxclf.core.arrays import Array, lenient, namespace, on_host
 from jaxclf.core.data import Data, as_real, positive, require
 from jaxclf.core.digits import is_far, map_arrays
 from jaxclf.core.driver import driven
@@ -148,7 +148,7 @@ def fit(
     with np.errstate(over="ignore", invalid="ignore"):  # The status reports an overflow.
         moments = class_moments(data)
         model = NaiveBayes(*moments, priors, as_real("smoothing", smoothing), data.classes)
-        model = model if init is None else _merge(model, init)
+        model = model if init is None else _merge(model, map_arrays(on_host, init))
         model = dataclasses.replace(model, stand_in=_stand_in(model))
         objective = _negative_log_likelihood(model)
     xp = namespace(objective)
@@ -190,7 +190,7 @@ def _stand_in(model: NaiveBayes) -> Array:
     Any narrower, and one unseen value would outweigh all the other features. A share of the
     overall variance serves where all classes are narrow.
     """
-    xp = namespace(model)
+    xp = namespace(model.variance)
     # The derivative of `max` looks for an equal entry, and finds none if XLA rounds two ways.
     widest = xp.take_along_axis(model.variance, model.variance.argmax(0)[None], 0)
     overall = sum(Moments(model.weight, model.mean, model.variance).spread())
@@ -199,9 +199,8 @@ def _stand_in(model: NaiveBayes) -> Array:
 
 
 def _negative_log_likelihood(model: NaiveBayes) -> Array:
-    xp = namespace(model)
-    model = map_arrays(xp.asarray, model)
     floor, priors = model.variance_floor(), model.class_priors()
+    xp = namespace(floor, priors)
     variance = xp.where(floor > 0, model.variance + model.stand_in + floor, 1)
     terms = (floor > 0) * (xp.log(2 * np.pi * variance) + model.variance / variance) / 2
     by_class = terms.sum(1) - xp.log(priors + (priors == 0))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, lenient, namespace
+from jaxclf.core.arrays import Array, lenient, namespace, on_host
 from jaxclf.core.digits import is_far
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
@@ -81,7 +81,7 @@ class Tree(Model):
     @lenient()
     def costs(self) -> Array:
         """(nodes,) each node's impurity times its share of the weight."""
-        return cost(namespace(self).asarray(self.weight), self.criterion)
+        return cost(on_host(self.weight), self.criterion)
 
     def descend(self, X: Array) -> jax.Array:
         """(n,) the leaf of each row."""
