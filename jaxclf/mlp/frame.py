@@ -20,6 +20,7 @@ from jaxclf.core.data import Data
 from jaxclf.core.digits import map_arrays
 from jaxclf.core.moments import bulk, weighted_mean
 from jaxclf.core.origin import shifted_bias, unshifted
+from jaxclf.core.pytree import declared_fields
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.core.sparse_rows import SparseRows, as_bcoo
 from jaxclf.mlp.losses import Terms, rescaled, resolve_loss
@@ -115,7 +116,9 @@ class Frame(NamedTuple):
         xp = namespace(model, self.origin, self.level)
         biases = [shifted_bias(model.weights[0], model.biases[0], self.origin), *model.biases[1:]]
         biases[-1] = xp.asarray(biases[-1]) - self.level
-        model = dataclasses.replace(model, biases=tuple(biases))
+        # A new network, since `replace` would pass on a traced one's float64 remainders as leaves.
+        fields = {field.name: getattr(model, field.name) for field in declared_fields(model)}
+        model = type(model)(**fields | {"biases": tuple(biases)})
         model = model if self.unit is None else rescaled(model, 1 / self.unit)
         return map_arrays(lambda leaf: xp.asarray(leaf, self.dtype), model)
 

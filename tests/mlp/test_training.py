@@ -255,3 +255,16 @@ def test_the_functions_run_under_strict_promotion(X3, y3):
         gradient = jax.jit(jax.grad(jc.mlp.loss))(model, X3, y3, dropout=0.5, key=KEY)
         assert jc.mlp.apply(gradient, X3).shape == (60, 3)
         assert jc.mlp.fit_stream([(X3, y3)], init=model)[1].steps == 1
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_a_network_with_float64_weights_is_continued_in_a_scan(X3, y3):
+    X, options = X3 + 3000, {"epochs": 2, "tol": None, "l1": 0.01}
+    start, _ = jc.mlp.fit(X, y3, hidden=(4, 3), **options)
+    assert start.biases[0].dtype == np.float64
+
+    def learn(model, _):
+        return jc.mlp.fit(X, y3, init=model, **options)[0], None
+
+    scanned, _ = jax.lax.scan(learn, start, length=1)
+    assert_allclose(jc.mlp.apply(scanned, X), jc.mlp.apply(learn(start, None)[0], X), atol=2e-3)
