@@ -38,7 +38,7 @@ FAR_FITS = {
     "mlp": lambda: jc.mlp.fit(FAR, Y, key=KEY, hidden=4, epochs=20),
     "fourier": lambda: jc.approximate.fourier(jc.linear.fit_least_squares, 8, key=KEY)(FAR, Y),
 }
-SAVED = [name for name in FITS if name != "csv"]
+SAVED = [name for name in FITS if not name.endswith(("csv", "layout", "integers"))]
 NEED_FLOAT64 = {"svm-float64", "svm-crammer-singer", "libsvm"}
 
 
@@ -187,6 +187,46 @@ def test_optax_trains_a_model_that_has_remainders_in_a_loop():
     (trained, _), _ = jax.lax.scan(step, (model, optimizer.init(model)), length=3)
     assert is_split(trained)
     assert_allclose(trained.w, model.w - 3e-3, atol=1e-6)
+
+
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize("name", ["logistic", "svm"])
+def test_a_warm_start_with_remainders_is_the_carry_of_a_scan(name):
+    rows = X + 2.0**10
+    fit = {"logistic": jc.linear.fit_logistic, "svm": jc.svm.fit}[name]
+
+    def refit(model, C):
+        return fit(rows, Y // 2, C=C, init=model)[0], None
+
+    first = (refit if name == "logistic" else jax.jit(refit))(None, 0.5)[0]
+    last, _ = jax.lax.scan(refit, first, np.array([1.0, 2.0]))
+    assert is_split(first)
+    expected = jc.decision_function(refit(None, 2.0)[0], rows)
+    assert_allclose(jc.decision_function(last, rows), expected, atol=2e-2)
+
+
+def test_models_with_and_without_remainders_stack_under_x64():
+    models = far_model("logistic"), jc.linear.fit_logistic(X, Y)[0]
+    with jax.enable_x64(True):
+        stack = jax.tree.map(lambda *leaves: np.stack(leaves), *models)
+    scores = jax.vmap(jc.decision_function)(stack, np.stack([FAR, X]))
+    assert_close(scores[0], jc.decision_function(models[0], FAR))
+    assert_close(scores[1], jc.decision_function(models[1], X))
+
+
+def test_a_model_of_your_own_has_no_64_bit_leaf_either():
+    @jc.pytree
+    class Nearest(jc.Model):
+        points: np.ndarray
+        targets: np.ndarray
+        classes = None
+
+        def scores(self, X):
+            return self.targets[((X[:, None] - self.points) ** 2).sum(2).argmin(1)]
+
+    model, rows = Nearest(2.0**20 + np.array([[-0.02], [0.01]]), np.arange(2)), [[2.0**20]]
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(model)} == {"float32", "int32"}
+    assert jax.jit(jc.predict)(model, np.float32(rows)) == jc.predict(model, rows) == 1
 
 
 def test_with_x64_the_leaves_are_the_fields():

@@ -10,7 +10,7 @@ import numpy as np
 
 import jaxclf as jc
 from jaxclf.core.data import unlabelled
-from jaxclf.core.members import Fit
+from jaxclf.core.fit import FitFunction
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.io.files import MOST_ENTRIES
 
@@ -33,7 +33,7 @@ _KERNEL_OPTIONS = {
 class Recipe:
     """`function(number of classes)` gives the library's fit; `options` are those that apply."""
 
-    function: Callable[[int], Fit]
+    function: Callable[[int], FitFunction]
     options: tuple[str, ...] = ()
     task: Task = "classification"
     takes_sparse: bool = True
@@ -44,7 +44,9 @@ class Recipe:
         """The options as they are typed, and the choice of model, which every command has."""
         return ["--model", *("-C" if name == "C" else f"--{name}" for name in self.options)]
 
-    def bind(self, X: Any, y: Any, settings: dict[str, Any]) -> tuple[Fit, Any, dict[str, Any]]:
+    def bind(
+        self, X: Any, y: Any, settings: dict[str, Any]
+    ) -> tuple[FitFunction, Any, dict[str, Any]]:
         """The fit, `X` as it takes it, and its keyword arguments."""
         X, arguments = self._laid_out(X), dict(settings)
         if "kernel" in self.options:
@@ -86,11 +88,11 @@ def _kernel(X: Any, kernel: str = "rbf", **given: Any) -> Any:
     return families[kernel](**given)
 
 
-def _by_pairs(fit: Fit, classes: int) -> Fit:
+def _by_pairs(fit: FitFunction, classes: int) -> FitFunction:
     return fit if classes == 2 else jc.multiclass.one_vs_one(fit)
 
 
-def _against_rest(fit: Fit, classes: int) -> Fit:
+def _against_rest(fit: FitFunction, classes: int) -> FitFunction:
     return fit if classes == 2 else jc.multiclass.one_vs_rest(fit)
 
 

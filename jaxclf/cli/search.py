@@ -10,7 +10,7 @@ import numpy as np
 import jaxclf as jc
 from jaxclf.cli.recipes import Recipe
 from jaxclf.cli.terminal import say
-from jaxclf.core.members import Fit
+from jaxclf.core.fit import FitFunction
 from jaxclf.selection.held_out import fit_options
 
 __all__ = ["best_arguments"]
@@ -21,7 +21,7 @@ _COSTS = [0.1, 1.0, 10.0, 100.0, 1000.0]
 
 
 def best_arguments(
-    recipe: Recipe, fit: Fit, X: Any, y: Any, arguments: dict[str, Any], fixed: set[str]
+    recipe: Recipe, fit: FitFunction, X: Any, y: Any, arguments: dict[str, Any], fixed: set[str]
 ) -> dict[str, Any]:
     """`arguments` with the C and γ, unless they are `fixed`, that cross-validate best."""
     kernel, grid = arguments.get("kernel"), {}

@@ -10,6 +10,7 @@ from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.labels import Classes, encode
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import as_sparse, dense, is_sparse
+from jaxclf.core.types import Scalar
 
 _CENTRE_SAMPLE = 256
 
@@ -23,6 +24,11 @@ class Data:
         y: (n,) int32 positions in `classes`; or (n, ...) real targets; or None.
         weight: (n,) non-negative.
         valid: False if traced input failed a check. Pass it to `conclude`.
+        classes: the sorted labels; None for targets.
+
+    >>> data = labelled([[1.0], [3.0]], ["b", "a"])
+    >>> data.y.tolist(), data.classes, data.centre().tolist()
+    ([1, 0], ('a', 'b'), [2.0])
     """
 
     X: Array
@@ -126,8 +132,22 @@ def require(condition: Any, message: str) -> Any:
     return True
 
 
-def positive(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> Any:
-    """`require` a scalar above 0; `zero` and `infinite` also allow those values."""
+def positive(name: str, value: Scalar, *, zero: bool = False, infinite: bool = False) -> Array:
+    """Check that a setting is one number above 0.
+
+    Args:
+        name: The setting's name, for the message.
+        value: The setting.
+        zero: Whether 0 is allowed.
+        infinite: Whether inf is allowed.
+
+    Returns:
+        True, or for a traced value whether it is in range. A bad concrete one raises `ValueError`.
+
+    >>> positive("C", -1.0)
+    Traceback (most recent call last):
+    ValueError: C must be positive and finite, but is -1.0.
+    """
     number = as_real(name, value)
     if number.ndim:
         raise ValueError(f"{name} must be one number, but has shape {number.shape}.")

@@ -113,6 +113,8 @@ def is_split(tree: Any) -> bool:
 
 def split_like[T](model: T, template: Any) -> T:
     """A traced `model` with the remainders that `template` has, as the carry of a loop needs."""
+    if template is None:
+        return model
     structure: Any
     wanted, structure = jax.tree.flatten(template, _is_split)
     own, own_structure = jax.tree.flatten(model, _is_split)

@@ -1,16 +1,11 @@
 """The binary problems that make up a multiclass ensemble."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.data import Data
-from jaxclf.core.info import Info
-
-#: Any fit, as `core.fit.FitFunction`.
-type Fit = Callable[..., tuple[Any, Info]]
 
 
 class Members(NamedTuple):

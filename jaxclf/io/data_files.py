@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from jaxclf.io.files import listing, plain_suffix, read_text
 from jaxclf.io.libsvm_data import IndexedRows, Indices, parse_rows
 from jaxclf.kernels import RBF, Laplacian
 
+if TYPE_CHECKING:  # It needs pandas.
+    from jaxclf.io.table import Table
+
 __all__ = ["FileModel", "read_data"]
 
 _log = logging.getLogger(__name__)
@@ -24,36 +27,79 @@ _FIRST_LINE = re.compile(r"^[ \t]*([^\s#].*)", re.MULTILINE)
 _LIBSVM_LINE = re.compile(r"(\S+\s+)?(qid|-?\d+):|[-+.\d]+\s*$")
 
 
-def read_data(path: PathLike, *, encoding: str = "utf-8", **dialect: Any) -> Any:
-    """A `Table` from a CSV file, or `IndexedRows` from one in LIBSVM's format.
+type DataFile = Table | IndexedRows
+
+
+class _Dialect(TypedDict, total=False):
+    """The keywords of `read_data`."""
+
+    encoding: str
+    separator: str | None
+    decimal: str | None
+    header: int | None
+
+
+def read_data(
+    path: PathLike,
+    *,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: int | None = None,
+) -> DataFile:
+    """Read a CSV file, or one in LIBSVM's format.
 
     A file is CSV if its name ends in .csv or .tsv, if a `separator`, `decimal` or `header` is
     given, or if its first line is neither `label index:value ...` nor a number alone.
+
+    Args:
+        path: The file, which may be packed as .gz, .bz2 or .xz.
+        encoding: That of its text.
+        separator: One character; by default it is found.
+        decimal: "." or ","; by default it is found.
+        header: The row of names, from 1, or 0 for none; by default it is found.
+
+    Returns:
+        A `Table` of the cells as they were typed, or `IndexedRows` with a sparse `X` and `y`.
+
+    >>> import pathlib, tempfile
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> path = pathlib.Path(folder.name, "rows")
+    >>> _ = path.write_text("1 1:0.5\\n-1 2:2")
+    >>> read_data(path).y.tolist()
+    [1, -1]
+    >>> folder.cleanup()
     """
     text = read_text(path, encoding)
     first = _FIRST_LINE.search(text)
-    declared = plain_suffix(path) in (".csv", ".tsv") or any(
-        v is not None for v in dialect.values()
-    )
+    given = (separator, decimal, header) != (None, None, None)
+    declared = given or plain_suffix(path) in (".csv", ".tsv")
     if not declared and (first is None or _LIBSVM_LINE.match(first[1].partition("#")[0])):
         return parse_rows(text, str(path))
     from jaxclf.io.table import parse_table
 
-    return parse_table(text, str(path), **dialect)
+    return parse_table(text, str(path), separator=separator, decimal=decimal, header=header)
 
 
 @pytree
 class FileModel(Model):
-    """What `jaxclf train` saves: a model, and the `Indices` or `Columns` of its training file."""
+    """What `jaxclf train` saves: a model, and the `Indices` or `Columns` of its training file.
+
+    `predict_file(path)` reads a file as the training file was read, and predicts its rows.
+
+    Attributes:
+        model: The model of the encoded rows.
+        layout: How a file's rows are encoded.
+    """
 
     model: Any
     layout: Any
 
-    def predict_file(self, path: PathLike, **dialect: Any) -> np.ndarray:
+    def predict_file(self, path: PathLike, **dialect: Unpack[_Dialect]) -> np.ndarray:
         """A prediction for each row of a file. The options are those of `read_data`."""
         return self.predict_rows(self.read(path, **dialect))
 
-    def read(self, path: PathLike, **dialect: Any) -> Any:
+    def read(self, path: PathLike, **dialect: Unpack[_Dialect]) -> DataFile:
         """`read_data`, in the format of the training file."""
         if not isinstance(self.layout, Indices) and not self.layout.has_header:
             dialect.setdefault("header", 0)

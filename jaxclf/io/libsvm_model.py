@@ -11,6 +11,7 @@ from jaxclf.core.files import PathLike, write_atomically
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
+from jaxclf.core.types import Labels
 from jaxclf.io.data_files import FileModel
 from jaxclf.io.files import MOST_ENTRIES, read_text
 from jaxclf.io.libsvm_data import Indices, parse_rows
@@ -64,7 +65,21 @@ class LibsvmVotes(Model):
 def load_libsvm(path: PathLike, *, n_features: int | None = None) -> FileModel:
     """Read a model of `svm-train`'s. It computes in float64, and predicts as `svm-predict` does.
 
-    The file does not say how wide `X` is: by default, as wide as its support vectors reach.
+    Args:
+        path: The file.
+        n_features: The width of `X`, which the file does not say; by default, as far as its
+            support vectors reach.
+
+    Returns:
+        The model, which scores arrays and files.
+
+    >>> import pathlib, tempfile, jaxclf as jc
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> path = pathlib.Path(folder.name, "model")
+    >>> save_libsvm(path, jc.svm.fit([[0.0], [1.0]], [3, 7])[0])
+    >>> jc.predict(load_libsvm(path), [[0.9]]).tolist()
+    [7]
+    >>> folder.cleanup()
     """
     head, found, body = read_text(path).partition("\nSV")
     try:
@@ -134,11 +149,22 @@ def _read_vectors(lines: list[str], columns: int, width: int | None) -> tuple[An
     return coef, indices.encode(rows).toarray()[: len(lines)], indices
 
 
-def save_libsvm(path: PathLike, model: Any, *, order: Any = None) -> None:
-    """Write a kernel SVM for `svm-predict`: a single model, or a one-vs-one ensemble.
+def save_libsvm(path: PathLike, model: Model, *, order: Labels | None = None) -> None:
+    """Write a kernel SVM for `svm-predict`.
 
-    LIBSVM gives tied votes to the class that comes first. Pass the training labels as `order` to
-    list the classes as `svm-train` does, by their first appearance; otherwise they are sorted.
+    Args:
+        path: The file.
+        model: A single kernel SVM, or a one-vs-one ensemble, with one of LIBSVM's kernels.
+        order: (n,) the training labels, to list the classes by their first appearance, as
+            `svm-train` does; otherwise they are sorted. LIBSVM gives tied votes to the first.
+
+    >>> import pathlib, tempfile, jaxclf as jc
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> path = pathlib.Path(folder.name, "model")
+    >>> save_libsvm(path, jc.svm.fit([[0.0], [1.0]], [3, 7])[0])
+    >>> path.read_text().splitlines()[0]
+    'svm_type c_svc'
+    >>> folder.cleanup()
     """
     base = 1
     if isinstance(model, FileModel):
@@ -160,7 +186,8 @@ def save_libsvm(path: PathLike, model: Any, *, order: Any = None) -> None:
     if kind == "c_svc":
         labels = _whole_labels(model)
         listed = [
-            int(label) for label in dict.fromkeys([*(() if order is None else order), *labels])
+            int(label)
+            for label in dict.fromkeys([*(() if order is None else np.asarray(order)), *labels])
         ]
         packed = reorder(packed, np.array([labels.index(label) for label in listed]))
         header |= {"label": listed, "nr_sv": packed.counts.tolist()}

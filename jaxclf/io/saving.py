@@ -29,10 +29,21 @@ _HEADER = struct.Struct("<8sIQ32s")  # Magic, version, the payload's length, SHA
 _WAYS_IN = ("cli", "plot", "sklearn")  # These define no model, and need the extras.
 
 
-def save(path: PathLike, model: Any) -> None:
-    """Write a model, or any tree of `jc.pytree` objects and arrays, to one file, atomically.
+def save(path: PathLike, model: object) -> None:
+    """Write a model to one file, atomically.
 
-    A function in the model, such as a kernel of your own, is not stored: `load` takes it again.
+    Args:
+        path: The file.
+        model: Any model, or any tree of `jc.pytree` objects and arrays. A function in it, such as
+            a kernel of your own, is not stored: `load` takes it again.
+
+    >>> import pathlib, tempfile, jaxclf as jc
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> path = pathlib.Path(folder.name, "kernel")
+    >>> save(path, jc.kernels.RBF(0.5))
+    >>> load(path)
+    RBF(gamma=0.5)
+    >>> folder.cleanup()
     """
     if is_traced(model):
         raise ValueError("A traced model cannot be saved: return it from jit, vmap or grad first.")
@@ -50,6 +61,18 @@ def load(path: PathLike, functions: Callable[..., Any] | Sequence[Callable[..., 
     Args:
         path: The file.
         functions: Your own function that the model holds; or all of them, in the model's order.
+
+    Returns:
+        What was saved, with every digit.
+
+    >>> import pathlib, tempfile, jaxclf as jc
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> path = pathlib.Path(folder.name, "kernel")
+    >>> dot = lambda _, x, z: x @ z
+    >>> save(path, jc.kernels.from_function(dot))
+    >>> float(load(path, functions=dot)([2.0], [3.0]))
+    6.0
+    >>> folder.cleanup()
     """
     functions = [functions] if callable(functions) else list(functions)
     with np.load(io.BytesIO(_payload(path)), allow_pickle=False) as arrays:

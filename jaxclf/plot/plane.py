@@ -12,6 +12,8 @@ from matplotlib.ticker import MaxNLocator
 import jaxclf as jc
 from jaxclf.core.data import features
 from jaxclf.core.sparse import dense
+from jaxclf.core.types import Labels, Matrix
+from jaxclf.mlp import Network
 from jaxclf.plot.axes import add_legend, axes_or_new
 
 _RESOLUTION = 300
@@ -20,12 +22,30 @@ _ON_MARGIN = 1.001
 
 
 def decision_regions(
-    model: jc.Model, X: Any, y: Any = None, *, margins: bool | None = None, ax: Axes | None = None
+    model: jc.Model,
+    X: Matrix,
+    y: Labels | None = None,
+    *,
+    margins: bool | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Colour the plane around the (n, 2) points `X` by the model's predictions.
+    """Colour the plane around some points by a model's predictions.
 
     A kernel SVM gets rings around its support vectors and, with two classes, dashed margins where
-    the score is ±1. `margins=True` draws both for a linear SVM too.
+    the score is ±1.
+
+    Args:
+        model: Any model of two features.
+        X: (n, 2) points.
+        y: (n,) their labels or targets, which colour them.
+        margins: True draws rings and margins for a linear SVM too, and False for no model.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    >>> X, y = [[0.0, 0.0], [1.0, 1.0]], [0, 1]
+    >>> ax = decision_regions(jc.naive_bayes.fit(X, y)[0], X, y)
     """
     ax, X = axes_or_new(ax), _points(X)
     across, up, grid = _frame(ax, X)
@@ -74,11 +94,22 @@ def decision_regions(
 
 
 def perceptron_steps(
-    info: jc.Info, X: Any, y: Any, *, most: int = 20, ax: Axes | None = None
+    info: jc.Info, X: Matrix, y: Labels, *, most: int = 20, ax: Axes | None = None
 ) -> Axes:
-    """The boundary after each update of `jc.perceptron.fit(..., history=True)`, the last in black.
+    """Draw a perceptron's boundary after each update, the last in black.
 
-    Of more than `most` updates, evenly spaced ones are drawn.
+    Args:
+        info: From `jc.perceptron.fit(X, y, history=True)`.
+        X: (n, 2) points.
+        y: (n,) their labels, of two classes.
+        most: Of more updates than this, evenly spaced ones are drawn.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    >>> X, y = [[0.0, 0.0], [1.0, 1.0]], [0, 1]
+    >>> ax = perceptron_steps(jc.perceptron.fit(X, y, history=True)[1], X, y)
     """
     if "w" not in (info.history or {}):
         raise ValueError("info holds no weights: fit the perceptron with history=True.")
@@ -93,17 +124,32 @@ def perceptron_steps(
         _line(ax, w[step], b[step], X, color=shade.to_rgba(step), linewidth=1, alpha=0.8)
     _line(ax, w[last], b[last], X, color="black", linewidth=2)
     ax.figure.colorbar(shade, ax=ax, label="update", ticks=MaxNLocator(integer=True))
-    add_legend(ax, _scatter(ax, X, y, np.unique(y)))
+    add_legend(ax, _scatter(ax, X, y, np.unique(np.asarray(y))))
     return ax
 
 
 def hidden_units(
-    model: Any, X: Any = None, y: Any = None, *, shape: Any = None, ax: Axes | None = None
+    model: Network,
+    X: Matrix | None = None,
+    y: Labels | None = None,
+    *,
+    shape: tuple[int, int] | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The first hidden layer of a network.
+    """Draw the first hidden layer of a network, as lines or as images.
 
-    With points `X` of two features: each unit's line w·x + b = 0, over the decision regions. With
-    `shape=(height, width)`: each unit's weights as an image, red where they are positive.
+    Args:
+        model: A network with a hidden layer.
+        X: (n, 2) points, to draw each unit's line w·x + b = 0 over the decision regions.
+        y: (n,) their labels.
+        shape: (height, width), to draw each unit's weights as an image, red where positive.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    >>> import jax
+    >>> ax = hidden_units(jc.mlp.init(jax.random.key(0), (4, 3, 1)), shape=(2, 2))
     """
     if len(model.weights) < 2:
         raise ValueError("The network has no hidden layer.")

@@ -9,14 +9,28 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 import jaxclf as jc
+from jaxclf.core.types import Labels
 from jaxclf.plot.axes import add_legend, axes_or_new
+from jaxclf.selection import GridSearch
 
 _CURVES = {"loss": "solid", "mistakes": "solid", "validation": "dashed"}
 _MOST_ANNOTATED = 15
 
 
 def training_curves(info: jc.Info | Mapping[Any, jc.Info], *, ax: Axes | None = None) -> Axes:
-    """The loss (or the mistakes) in each epoch of one fit, or of several fits given by name."""
+    """Draw the loss, or the mistakes, in each epoch.
+
+    Args:
+        info: That of a network, a perceptron or an `optimizer=` fit; or several, by name.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    >>> X, y = [[0.0, 0.0], [1.0, 1.0]], [0, 1]
+    >>> training_curves(jc.perceptron.fit(X, y)[1]).get_ylabel()
+    'mistakes'
+    """
     ax, handles, kinds = axes_or_new(ax), {}, {}
     for number, (name, each) in enumerate(
         (info if isinstance(info, Mapping) else {"": info}).items()
@@ -36,10 +50,22 @@ def training_curves(info: jc.Info | Mapping[Any, jc.Info], *, ax: Axes | None = 
     return ax
 
 
-def grid_search(result: Any, *, ax: Axes | None = None) -> Axes:
-    """The mean scores of a `jc.selection.grid_search`, with a frame around the best.
+def grid_search(result: GridSearch, *, ax: Axes | None = None) -> Axes:
+    """Draw a grid's mean scores, with a frame around the best.
 
     The grid's first parameter goes down and its second across. Of any more, the best is shown.
+
+    Args:
+        result: From `jc.selection.grid_search`.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    >>> X, y = [[0.0], [1.0], [8.0], [9.0]], [0, 0, 1, 1]
+    >>> result = jc.selection.grid_search(jc.svm.fit, X, y, {"C": [1.0, 10.0]}, folds=2)
+    >>> grid_search(result).get_ylabel()
+    'C'
     """
     (down, rows), (across, columns) = [*result.grid.items(), ("", [""])][:2]
     scores = result.mean_scores.reshape(len(rows), len(columns), -1)
@@ -55,9 +81,23 @@ def grid_search(result: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def confusion_matrix(
-    y: Any, predicted: Any, *, normalise: bool = False, ax: Axes | None = None
+    y: Labels, predicted: Labels, *, normalise: bool = False, ax: Axes | None = None
 ) -> Axes:
-    """How often each true label (a row) got each prediction (a column); or the shares of a row."""
+    """Draw how often each true label (a row) got each prediction (a column).
+
+    Args:
+        y: (n,) true labels.
+        predicted: (n,) predictions.
+        normalise: Whether to show each row's shares, and not its counts.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    >>> confusion_matrix(["a", "b"], ["a", "a"]).get_xlabel()
+    'predicted'
+    """
+    y, predicted = np.asarray(y), np.asarray(predicted)
     if np.shape(y) != np.shape(predicted) or np.ndim(y) != 1:
         raise ValueError(
             f"y has shape {np.shape(y)} and predicted {np.shape(predicted)}; both must be (n,)."

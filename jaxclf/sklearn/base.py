@@ -23,8 +23,8 @@ import jaxclf as jc
 from jaxclf.core.advice import caller_has
 from jaxclf.core.arrays import Array
 from jaxclf.core.data import unlabelled
+from jaxclf.core.fit import FitFunction
 from jaxclf.core.labels import encode
-from jaxclf.core.members import Fit
 from jaxclf.sklearn.parameters import RULES, Rule, check
 
 __all__ = ["Classifier", "Estimator", "ProbabilityMixin", "Regressor", "ScoreMixin", "as_float64"]
@@ -104,7 +104,7 @@ class Estimator(BaseEstimator):
         """A JAX key drawn from `random_state`."""
         return jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _run(self, fit: Fit, *data: Any, **options: Any) -> None:
+    def _run(self, fit: FitFunction, *data: Any, **options: Any) -> None:
         """Set `model_` and `info_` from a fit, and warn in scikit-learn's own category."""
         with caller_has(self.get_params(deep=False)):
             try:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 import jaxclf as jc
-from jaxclf.core.members import Fit
+from jaxclf.core.fit import FitFunction
 from jaxclf.sklearn.base import Classifier, ProbabilityMixin, ScoreMixin, as_float64
 from jaxclf.sklearn.parameters import NON_NEGATIVE, NONE, RULES, count, one_of
 
@@ -17,7 +17,7 @@ _SOLVERS = "auto lbfgs liblinear newton-cd newton-cd-gram newton-cg newton-chole
 
 
 class _LinearClassifier(ScoreMixin, Classifier):
-    def _fit(self, fit: Fit, X: Any, y: Any, weight: Any, **options: Any) -> None:
+    def _fit(self, fit: FitFunction, X: Any, y: Any, weight: Any, **options: Any) -> None:
         # The fit's own default is this tolerance too, but goes further where that is cheap.
         tol = None if self.tol == _DEFAULT_TOL else self.tol
         options |= {"tol": tol, "max_steps": self.max_iter, "progress": self.verbose > 0}

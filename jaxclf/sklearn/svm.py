@@ -14,7 +14,7 @@ import jaxclf as jc
 from jaxclf.calibration import Calibrated, calibrate
 from jaxclf.core.arrays import Array
 from jaxclf.core.data import unlabelled
-from jaxclf.core.members import Fit
+from jaxclf.core.fit import FitFunction
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.io.libsvm_layout import pack
 from jaxclf.sklearn.base import (
@@ -59,7 +59,7 @@ class _KernelSVM(Estimator):
         self._describe(X)
         return self
 
-    def _problem(self) -> tuple[Fit, dict[str, Any]]:
+    def _problem(self) -> tuple[FitFunction, dict[str, Any]]:
         """The fit, and the parameters that are its own."""
         raise NotImplementedError
 
@@ -118,13 +118,15 @@ class _KernelSVM(Estimator):
 
 
 class _KernelClassifier(Classifier, _KernelSVM):
-    def _wrapped(self, fit: Fit) -> Fit:
+    def _wrapped(self, fit: FitFunction) -> FitFunction:
         fit = fit if len(self.classes_) == 2 else jc.multiclass.one_vs_one(fit)
         # Inside the calibration, whose sigmoids must see the classes' true shares.
         fit = fit if self.class_weight is None else functools.partial(self._fit_by_class, fit)
         return calibrate(fit, fold_key=self._key()) if self._has_probabilities() else fit
 
-    def _fit_by_class(self, fit: Fit, X: Any, y: Any, *, sample_weight: Any, **options: Any) -> Any:
+    def _fit_by_class(
+        self, fit: FitFunction, X: Any, y: Any, *, sample_weight: Any, **options: Any
+    ) -> Any:
         return fit(X, y, sample_weight=self._by_class(y, sample_weight), **options)
 
     def _has_probabilities(self) -> bool:
@@ -189,7 +191,7 @@ class SVC(_KernelClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _problem(self) -> tuple[Fit, dict[str, Any]]:
+    def _problem(self) -> tuple[FitFunction, dict[str, Any]]:
         return self._wrapped(jc.svm.fit), {"C": float(self.C)}
 
 
@@ -217,7 +219,7 @@ class NuSVC(_KernelClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _problem(self) -> tuple[Fit, dict[str, Any]]:
+    def _problem(self) -> tuple[FitFunction, dict[str, Any]]:
         return self._wrapped(jc.svm.fit_nu), {"nu": float(self.nu)}
 
 
@@ -241,7 +243,7 @@ class SVR(Regressor, _KernelSVM):
     ) -> None:
         self._keep(locals())
 
-    def _problem(self) -> tuple[Fit, dict[str, Any]]:
+    def _problem(self) -> tuple[FitFunction, dict[str, Any]]:
         return jc.svm.fit_regression, {"C": float(self.C), "epsilon": float(self.epsilon)}
 
 
@@ -264,7 +266,7 @@ class OneClassSVM(OutlierMixin, ScoreMixin, _KernelSVM):
     ) -> None:
         self._keep(locals())
 
-    def _problem(self) -> tuple[Fit, dict[str, Any]]:
+    def _problem(self) -> tuple[FitFunction, dict[str, Any]]:
         return jc.svm.fit_one_class, {"nu": float(self.nu)}
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

@@ -86,6 +86,14 @@ FITS = {
     "naive-bayes-constant": lambda: jc.naive_bayes.fit(X * np.c_[two, np.ones(24)], three),
     "tree": lambda: jc.tree.fit(X, three),
     "mlp": lambda: jc.mlp.fit(X, three, key=key, hidden=(4, 3), epochs=20),
+    "svm-merged-layout": lambda: jc.svm.fit(*many_rows()),
+    "svm-sorted-layout": traced,
+    "one-vs-one-pairwise-layout": lambda: jc.multiclass.one_vs_one(jc.svm.fit)(
+        X, np.arange(24) % 13
+    ),
+    "svm-own-kernel-integers": lambda: jc.svm.fit(
+        np.int32(X), two, kernel=jc.kernels.from_function(cauchy, 2)
+    ),
     "libsvm": imported,
     "csv": from_csv,
 }

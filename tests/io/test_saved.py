@@ -14,7 +14,7 @@ from tests.io.make_saved import FITS, FOLDER, cauchy, evaluate
 
 
 def check(name, folder=FOLDER):
-    functions = [cauchy] if name == "svm-own-kernel" else []
+    functions = [cauchy] if name.startswith("svm-own-kernel") else []
     model, rows, labels, scores = saved = jc.load(folder / f"{name}.model", functions)
     new_labels, new_scores = evaluate(model, rows)
     np.testing.assert_allclose(new_scores, scores, rtol=1e-5, atol=1e-5, err_msg=name)
