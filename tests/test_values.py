@@ -87,6 +87,7 @@ def test_a_model_scores_the_same_passed_captured_and_on_a_device(name):
     captured = jax.jit(lambda rows: jc.decision_function(model, rows))
     assert_close(captured(rows), expected)
     assert_array_equal(jc.decision_function(model, rows), expected)
+    assert_array_equal(jc.decision_function(jax.tree.map(lambda x: x, model), rows), expected)
     assert_close(jc.decision_function(jax.device_put(model), rows), expected)
 
 

@@ -8,6 +8,7 @@ float32's range. `in_float64` puts the two together again inside a traced progra
 
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +36,9 @@ _LARGEST = float(np.finfo(np.float32).max)
 _SMALLEST = float(np.finfo(np.float32).tiny)
 _SAMPLE = 256
 _FAR = 256  # Rounding a number this many times its unit costs 1.5e-5 of that unit.
+
+#: The field that each living rounded leaf was made of, by the leaf's `id`.
+_sources: dict[int, Array] = {}
 
 
 class Split(NamedTuple):
@@ -91,6 +95,8 @@ def children_of(node: Precise, names: Sequence[str]) -> list[Any]:
 def restore_fields(node: Precise, names: Sequence[str]) -> None:
     """The inverse of `children_of`, for a new `node` that has children in place of its fields."""
     state = vars(node)
+    # A leaf that comes back untouched gets its digits back.
+    state.update({name: _sources.get(id(state[name]), state[name]) for name in names})
     if splits := {name: state[name] for name in names if type(state[name]) is Split}:
         state["_children"] = [state[name] for name in names]
         if all(map(_is_concrete, splits.values())):
@@ -117,16 +123,14 @@ def split_like[T](model: T, template: Any) -> T:
         return model
     structure: Any
     wanted, structure = jax.tree.flatten(template, _is_split)
-    own, own_structure = jax.tree.flatten(model, _is_split)
-    if structure != own_structure or not any(map(_is_split, wanted)) or not is_traced(model):
+    if not any(map(_is_split, wanted)) or not is_traced(model):
         return model
-    return jax.tree.unflatten(
-        structure,
-        [
-            _without_remainder(new, old) if _is_split(old) else new
-            for new, old in zip(own, wanted, strict=True)
-        ],
-    )
+    try:
+        own = structure.flatten_up_to(model)
+    except ValueError:  # The template is another kind of model, so the two are no loop's carry.
+        return model
+    pairs = zip(own, wanted, strict=True)
+    return structure.unflatten(_without_remainder(a, b) if _is_split(b) else a for a, b in pairs)
 
 
 def split(field: Any) -> Any:
@@ -181,7 +185,7 @@ def _narrow_children(node: Precise, fields: dict[str, Any]) -> list[Any] | None:
         return None
     floats = list(filter(_is_float64, arrays))
     if not earlier and not (floats and (any(map(_out_of_range, floats)) or node.needs_float64())):
-        return [_narrowed(field) for field in fields.values()]
+        return [_rounded(field) for field in fields.values()]
 
     def child(name: str, field: Any) -> Any:
         if name in earlier and earlier[name].value is field:
@@ -204,6 +208,16 @@ def _without_remainder(field: Any, template: Split) -> Any:
     return Split(field, tuple(zeros))
 
 
+def _rounded(field: Any) -> Any:
+    if not _is_float64(field):
+        return _narrowed(field)
+    leaf = np.array(field, np.float32)
+    leaf.flags.writeable = False
+    _sources[id(leaf)] = field
+    weakref.finalize(leaf, _sources.pop, id(leaf))
+    return leaf
+
+
 def _narrowed(field: Any) -> Any:
     def narrow(leaf: Any) -> Any:
         if not _is_64_bits(leaf):
@@ -216,12 +230,12 @@ def _narrowed(field: Any) -> Any:
 
 def _split_array(array: Any) -> tuple[Array, tuple[Array, ...]]:
     array = np.asarray(array, np.float64)
-    value = np.where(np.isinf(array), array, np.clip(array, -_LARGEST, _LARGEST))
-    # XLA flushes subnormal numbers to zero, so it is done here first.
-    value = np.where(abs(value) < _SMALLEST, np.copysign(0, value), value).astype(np.float32)
+    value = np.where(np.isinf(array), array, np.clip(array, -_LARGEST, _LARGEST)).astype(np.float32)
+    value *= ~(abs(value) < _SMALLEST)  # XLA would flush subnormal numbers to zero.
     count = np.where(np.isnan(array), 0, array.view(np.int64) - _bits(value))
-    digits = ((abs(count) >> shift) % _BASE * np.sign(count) for shift in _SHIFTS)
-    return value, tuple(np.asarray(digit * _UNIT, np.float32) for digit in digits)
+    size, unit = abs(count), np.copysign(np.float32(_UNIT), count, dtype=np.float32)
+    digits = (((size >> shift) & (_BASE - 1)).astype(np.float32) * unit for shift in _SHIFTS)
+    return value, tuple(map(np.asarray, digits))
 
 
 def _join_array(value: Array, digits: tuple[Array, ...]) -> Array:
