@@ -118,12 +118,13 @@ class Frame(NamedTuple):
         biases[-1] = xp.asarray(biases[-1]) - self.level
         # A new network, since `replace` would pass on a traced one's float64 remainders as leaves.
         fields = {field.name: getattr(model, field.name) for field in declared_fields(model)}
-        model = type(model)(**fields | {"biases": tuple(biases)})
+        fields["biases"] = tuple(biases)
+        model = type(model)(**fields)
         model = model if self.unit is None else rescaled(model, 1 / self.unit)
         return map_arrays(lambda leaf: xp.asarray(leaf, self.dtype), model)
 
-    def leave(self, model: Network) -> Network:
-        """The inverse of `enter`."""
+    def leave(self, model: Network, start: Network) -> Network:
+        """The inverse of `enter`, in the structure of the `start` that entered."""
         model = rescaled(model, self.unit)
         weights, biases = list(model.weights), list(model.biases)
         weights[0], biases[0] = unshifted(weights[0], biases[0], self.origin, self.dtype)
@@ -131,8 +132,9 @@ class Frame(NamedTuple):
             last = namespace(biases, self.level).asarray(biases[-1]) + self.level
             distant = certainly(abs(last).max() >= _DISTANT_LEVEL * self.variance**0.5)
             biases[-1] = last if distant else last.astype(biases[-1].dtype)
-        model = dataclasses.replace(model, weights=tuple(weights), biases=tuple(biases))
-        return map_arrays(as_leaf, model)
+        return dataclasses.replace(
+            start, weights=tuple(map(as_leaf, weights)), biases=tuple(map(as_leaf, biases))
+        )
 
 
 def _origin_and_unit(data: Data, penalised: bool) -> tuple[Array, Array | None]:

@@ -71,7 +71,7 @@ def train(
         optimizer_state=_own_state(settings.optimizer_state),
         progress=settings.progress,
     )
-    model, info = _read(result, frame)
+    model, info = _read(result, frame, model)
     return model, info if held_out is None else flag_invalid(info, data.valid & held_out.valid)
 
 
@@ -104,7 +104,7 @@ def train_on_stream(
         ordinary=frame.ordinary_loss(model),
         optimizer_state=_own_state(settings.optimizer_state),
     )
-    return _read(result, frame)
+    return _read(result, frame, model)
 
 
 def key_or_default(key: Key | None) -> Key:
@@ -148,7 +148,7 @@ def _or_adam(optimizer: Optimizer | None) -> Optimizer:
     return Partial(optax.adam, _RATE) if optimizer is None else optimizer
 
 
-def _read(result: Descent, frame: Frame) -> tuple[Network, Info]:
+def _read(result: Descent, frame: Frame, start: Network) -> tuple[Network, Info]:
     state = Resumption(result.optimizer_state, frame.origin, frame.unit)
     history = result.info.history | {"optimizer_state": state}
-    return frame.leave(result.params), dataclasses.replace(result.info, history=history)
+    return frame.leave(result.params, start), dataclasses.replace(result.info, history=history)
