@@ -11,6 +11,7 @@ import numpy as np
 from jaxclf.core.arrays import Array, is_traced, lenient, map_tiles, precision
 from jaxclf.core.data import positive, unlabelled
 from jaxclf.core.fit import Abilities, Fit, FitFunction, resolve
+from jaxclf.core.forms import admitted
 from jaxclf.core.info import Info, Status, flag_invalid
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
@@ -89,7 +90,7 @@ class FeatureModel(Model):
         inner = getattr(model, "members", model)
         if isinstance(inner, LinearModel):  # Mixing the weights is cheaper than mixing each row.
             inner = replace(inner, w=features.mix(inner.w.T, transpose=True).T)
-            model = replace(model, members=inner) if hasattr(model, "members") else inner  # type: ignore[type-var]
+            model = replace(model, members=inner) if hasattr(model, "members") else inner  # type: ignore[call-arg]
             features = replace(features, mixing=jnp.ones(features.size, features.mixing.dtype))
         rows = min(len(X), max(_TILE_ENTRIES // features.size, 1))
         return map_tiles(lambda _, tile: model.scores(features.scores(tile)), X, rows)
@@ -123,6 +124,7 @@ class _FeatureFit(Fit):
 
     @lenient()
     def __call__(self, X: Matrix, y: Labels | None = None, **options: Any) -> tuple[Any, Info]:
+        X, options = admitted(X, options)
         return _fit_on_features(self.draw, self.fit, self.size, self.key, X, y, **options)
 
 

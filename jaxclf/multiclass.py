@@ -21,6 +21,7 @@ from jaxclf.core.arrays import (
 from jaxclf.core.data import Data
 from jaxclf.core.digits import map_arrays, split_like
 from jaxclf.core.fit import Fit, FitFunction, always, resolve
+from jaxclf.core.forms import admitted
 from jaxclf.core.info import Info, conclude
 from jaxclf.core.invalid import marks_invalid
 from jaxclf.core.labels import Classes
@@ -207,6 +208,7 @@ class _EnsembleFit(Fit):
 
     def __call__(self, X: Matrix, y: Labels | None = None, **options: Any) -> tuple[Any, Info]:
         options, inner = {**self.preset, **options}, self.member.abilities
+        X, options = admitted(X, options)
         mesh = options.pop("mesh", None)
         with speaking_for(inner.keywords, inner.remedies(options)), lenient():
             if mesh is not None and (mesh.is_multi_process or not inner.spreads_members):

@@ -21,6 +21,7 @@ from jaxclf.core.arrays import (
 )
 from jaxclf.core.data import Data, labelled
 from jaxclf.core.fit import Abilities, Fit, FitFunction, always, resolve
+from jaxclf.core.forms import admitted
 from jaxclf.core.info import Info
 from jaxclf.core.invalid import marks_invalid
 from jaxclf.core.members import stack_rows
@@ -74,6 +75,7 @@ class _CalibratedFit(Fit):
     @lenient()
     def __call__(self, X: Matrix, y: Labels | None = None, **options: Any) -> tuple[Any, Info]:
         options = {**self.preset, **options}
+        X, options = admitted(X, options)
         return _fit_calibrated(self.inner, self.folds, self.fold_key, X, y, **options)
 
 

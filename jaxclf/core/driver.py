@@ -16,6 +16,7 @@ from jaxclf.core.data import Data
 from jaxclf.core.digits import split_like
 from jaxclf.core.docstrings import with_arguments
 from jaxclf.core.fit import Abilities, Fit, Options, Task
+from jaxclf.core.forms import admitted
 from jaxclf.core.info import Info, conclude, flag_invalid
 from jaxclf.core.invalid import marks_invalid
 from jaxclf.core.members import Members
@@ -122,6 +123,7 @@ class _Driven(Fit):
 
     def __call__(self, X: Matrix, y: Labels | None = None, **options: Any) -> tuple[Any, Info]:
         refuse_unknown(self.__name__, self.abilities.keywords, options)
+        X, options = admitted(X, options)
         mesh = options.pop("mesh", None)
         with speaking_for(self.abilities.keywords, self.abilities.remedies(options)), lenient():
             if mesh is None:

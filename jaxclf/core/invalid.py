@@ -21,8 +21,9 @@ def marks_invalid(fit: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[A
     @functools.wraps(fit)
     def marked(*arguments: Any, **options: Any) -> tuple[Any, Info]:
         model, info = result = fit(*arguments, **options)
-        if not is_traced(result):
-            return result
+        with jax.enable_x64(True):  # A model's fields as they are: making its leaves takes time.
+            if not is_traced(result):
+                return result
         inputs = [leaf for leaf in jax.tree.leaves((arguments, options)) if _may_move(leaf)]
         leaves, structure = jax.tree.flatten((model, info))
         valid = jnp.all(info.status != Status.INVALID_INPUT.value)

@@ -89,7 +89,7 @@ def _checked(fit: Fit, mesh: Mesh, X: Any, y: Any, weight: Any, options: dict[st
 
 
 def _relabelled(model: Model, classes: Classes | None) -> Model:
-    return model if classes is None else replace(model, classes=classes)  # type: ignore[type-var]
+    return model if classes is None else replace(model, classes=classes)  # type: ignore[call-arg]
 
 
 def _from_all_hosts(mesh: Mesh, numbers: tuple[Any, ...]) -> np.ndarray:

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 
 from jaxclf.core.arrays import is_staged, lenient
 from jaxclf.core.fit import Fit, FitFunction, resolve
+from jaxclf.core.forms import admitted
 from jaxclf.core.info import ConvergenceWarning, FitError, Info
 from jaxclf.core.model import Model
 from jaxclf.core.threads import in_parallel, spread_over
@@ -99,6 +100,7 @@ def grid_search(
         raise ValueError(f"grid must map names to lists of values, but is {grid!r}.")
     axes = {name: _values(name, values, options) for name, values in grid.items()}
     fit, options = resolve(fit, options)
+    X, options = admitted(X, options)
     study = Study.of(X, y, sample_weight, folds, fold_key, fit.takes_labels(y, options))
     if is_staged(study, axes, options):
         raise ValueError(

@@ -15,6 +15,7 @@ from jaxclf.core.arrays import Array, is_staged, lenient, namespace, precision, 
 from jaxclf.core.certify import may_be_rounding
 from jaxclf.core.data import as_real
 from jaxclf.core.fit import FitFunction, resolve
+from jaxclf.core.forms import admitted
 from jaxclf.core.info import ConvergenceWarning, FitError, Info, Status
 from jaxclf.core.labels import encode
 from jaxclf.core.model import Model, decision_function
@@ -93,6 +94,7 @@ def tune(
     if twice := params.keys() & options.keys():
         raise ValueError(f"{min(twice)} is given both in params and as a keyword.")
     fit, options = resolve(fit, options)
+    X, options = admitted(X, options)
     study = Study.of(X, y, sample_weight, folds, fold_key, fit.takes_labels(y, options))
     if is_staged(study, params, options):
         raise ValueError("tune needs concrete input; under a transformation, use cross_validate.")

@@ -8,6 +8,7 @@ from jax.sharding import Mesh
 from jaxclf.core.arrays import Array, lenient, namespace
 from jaxclf.core.data import as_real
 from jaxclf.core.fit import FitFunction, resolve
+from jaxclf.core.forms import admitted
 from jaxclf.core.info import Info
 from jaxclf.core.labels import encode
 from jaxclf.core.model import Model, decision_function, predict_proba
@@ -71,6 +72,7 @@ def cross_validate(
     [1.0, 1.0]
     """
     fit, options = resolve(fit, options)
+    X, options = admitted(X, options)
     study = Study.of(X, y, sample_weight, folds, fold_key, fit.takes_labels(y, options))
     judge = judge_by(study, metric, accuracy, r_squared)
     with spread_over(mesh):
