@@ -18,6 +18,7 @@ from jaxclf.kernels.rescoring import rescore
 from jaxclf.solvers.qp import lockstep
 from jaxclf.solvers.qp import queue as qp_queue
 from jaxclf.solvers.qp import solver as qp
+from jaxclf.solvers.qp.box import Box
 from jaxclf.solvers.qp.certificate import certify, tolerance_for
 from jaxclf.solvers.qp.state import Outcome
 from jaxclf.svm.duplicates import Duplicates, Opposites
@@ -29,6 +30,7 @@ _VARIABLES_PER_QUEUE = 2**15
 _FEW_VARIABLES = 2**10  # Solving these takes less time than starting threads does.
 # SMO crawls if it needs more steps than these, in all or for each row. Float64 can pivot instead.
 _CRAWL, _CRAWL_PER_ROW = 500_000, 100
+_NEAR_MISS = 2  # Within this many times tol, float32 is worth a second try.
 
 
 class _Rows(NamedTuple):
@@ -150,15 +152,38 @@ def _solve_members(
                     for k, m in enumerate(padded)
                 ]
             start = opposites.shift(cast(box, np.float64).feasible(start))
-        problem = qp_queue.Queue(
-            replace(shared, box=opposites.shifted_box(), start=start, cancelled=cancelled),
-            None if same_rows else own,
-            np.int32(len(queue)),
+
+        def run(**fields: Any) -> Outcome:
+            problems = replace(shared, cancelled=cancelled, **fields)
+            problem = qp_queue.Queue(problems, None if same_rows else own, np.int32(len(queue)))
+            state = solve(
+                solver.init, solver.step, problem, progress=progress and len(members) == 1
+            )
+            return Outcome(*map(np.asarray, state.outcomes))
+
+        def read(origin: Opposites, outcomes: Outcome) -> tuple[list[_Solution], Outcome]:
+            return _read(job, table, own, origin, outcomes, len(queue))
+
+        solutions, known = read(opposites, run(box=opposites.shifted_box(), start=start))
+        near = np.resize([_is_near_miss(each.info, job.tol) for each in solutions], len(padded))
+        if dtype != np.float32 or box.epsilon is not None or not near.any():
+            return solutions
+        # The residuals gathered rounding on the way. A short solve from the exact ones gathers next
+        # to none, and is the same program: that for the change of β.
+        onward = Opposites(box, known.beta)
+        room = (np.where(near[:, None], onward.shift(bound), 0) for bound in (box.lower, box.upper))
+        change = run(
+            box=Box(known.residuals.astype(dtype), *room, None, box.group, box.sums),
+            start=None if start is None else np.zeros_like(start),
+            tol=shared.tol / 3,
         )
-        shown = progress and len(members) == 1
-        state = solve(solver.init, solver.step, problem, progress=shown)
-        outcomes = Outcome(*map(np.asarray, state.outcomes))
-        return _read(job, table, own, opposites, outcomes, len(queue))
+        allowance = near[:, None] * (known.allowance + change.allowance)
+        polished, _ = read(
+            onward, change._replace(allowance=allowance, steps=known.steps + change.steps)
+        )
+        return [
+            new if use else old for old, new, use in zip(solutions, polished, near, strict=False)
+        ]
 
     results = (
         in_parallel(solve_queue, queues, progress=progress) if count > 1 else [solve_queue(members)]
@@ -167,11 +192,18 @@ def _solve_members(
     return {member: found[member] for member in members}
 
 
+def _is_near_miss(info: Info, tol: float) -> bool:
+    return info.status == Status.IMPRECISE and info.residual < _NEAR_MISS * tol
+
+
 @np.errstate(all="ignore")
 def _read(
     job: Job, table: _Rows, rows: np.ndarray, opposites: Opposites, outcomes: Outcome, count: int
-) -> list[_Solution]:
-    """The first `count` members' coefficients as the model will hold them, and their verdicts."""
+) -> tuple[list[_Solution], Outcome]:
+    """The first `count` members' coefficients as the model will hold them, and their verdicts.
+
+    The outcomes come back too, in float64, with the residuals that the certificate computed afresh.
+    """
     dtype, box, beta = outcomes.beta.dtype, opposites.box, opposites.restore(outcomes.beta)
     residuals = outcomes.residuals.astype(np.float64)
     biases = job.formulation.as_stored(box.bias(beta, residuals))
@@ -185,9 +217,10 @@ def _read(
     ends = np.searchsorted(member[source], np.arange(len(rows) + 1))
     parts = [slice(*pair) for pair in pairwise(ends)]
 
+    scores, errors = box.target - residuals, outcomes.allowance.astype(np.float64)
+
     def recompute(doubtful: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         hopeless = outcomes.status >= Status.OVERFLOW
-        scores, errors = box.target - residuals, outcomes.allowance.astype(np.float64)
         for m in np.flatnonzero((doubtful.any(1) & ~hopeless)[:count]):
             vectors = table.points, support[parts[m]], coef[parts[m]], table.origin
             exact, error = rescore(job.kernel, job.data.X, rows[m, doubtful[m]], *vectors)
@@ -204,7 +237,7 @@ def _read(
     # Coefficients that fit only rounding errors are a worse start than none.
     sound = np.fmin(violation, outcomes.allowance.max(1)) < 100 * aim
     usable = np.where((sound & (certificate.status < Status.OVERFLOW))[:, None], beta, 0)
-    return [
+    solutions = [
         _Solution(
             support[parts[m]],
             coef[parts[m]],
@@ -214,3 +247,4 @@ def _read(
         )
         for m in range(count)
     ]
+    return solutions, outcomes._replace(residuals=box.target - scores, allowance=2 * errors)

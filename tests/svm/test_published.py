@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import MinMaxScaler
 
 import jaxclf as jc
@@ -46,3 +47,18 @@ def test_accuracy_with_libsvms_vote(dataset, files, scaled, C, gamma, correct):
     assert within_tol.sum() <= 1
     assert (right & ~within_tol).sum() <= correct <= (right | within_tol).sum()
     assert (jc.predict(model, X_test) == y_test).sum() >= right.sum() - 5
+
+
+def test_a_near_miss_in_float32_is_polished_and_stays_in_float32(dataset):
+    X, y = dataset("ijcnn1.xz")
+    order = np.random.default_rng(1).permutation(len(y))
+    X, y = X[order].astype(np.float32), y[order]
+    model, info = jc.svm.fit(X, y, kernel=jc.kernels.RBF(2.0), C=32.0)
+    assert info.converged and model.coef.dtype == np.float32
+    beta = np.zeros(len(y))
+    beta[model.support] = model.dual_coef
+    vectors = X[model.support].astype(float)
+    residuals = y - np.concatenate(
+        [rbf_kernel(part, vectors, 2.0) @ model.dual_coef for part in np.array_split(X, 10)]
+    )
+    assert residuals[beta < 32 * (y > 0)].max() - residuals[beta > -32 * (y < 0)].min() <= 1e-3
