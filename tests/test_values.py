@@ -148,6 +148,16 @@ def test_a_traced_model_scores_captured_timestamps_sparse_rows_and_huge_ones():
     assert_close(jax.jit(jc.decision_function)(model, BCSR.from_scipy_sparse(sparse)), expected)
 
 
+def test_small_weights_that_cancel_between_huge_columns_keep_their_digits(tmp_path):
+    start = np.random.default_rng(0).integers(-(2**22), 2**22, 60)
+    rows = np.c_[start, start + np.round(4 * X[:, 0])].astype(np.float32)
+    model, _ = jc.linear.fit_logistic(rows, Y // 2)
+    assert abs(np.r_[model.w, model.b]).max() < 100
+    jc.save(tmp_path / "model", model)
+    for copy in (model, jc.load(tmp_path / "model")):
+        assert_close(jax.jit(jc.decision_function)(copy, rows), jc.decision_function(model, rows))
+
+
 def test_a_field_that_jit_has_captured_can_be_used_outside_again():
     model, rows = example("logistic")
     captured = jax.jit(

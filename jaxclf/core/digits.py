@@ -54,6 +54,8 @@ class Precise:
 
     #: The `Split` of each traced field. It is a field itself so that `replace` passes it on.
     _splits: dict[str, Split] | None = dataclasses.field(default=None, kw_only=True, repr=False)
+    #: Whether the rows of its fit showed that it needs float64, whatever its fields suggest.
+    _exact: bool = dataclasses.field(default=False, kw_only=True, repr=False)
 
     def needs_float64(self) -> bool:
         """Whether rounding the float64 fields would show in the scores. If not, leaves round them.
@@ -101,6 +103,7 @@ def restore_fields(node: Precise, names: Sequence[str]) -> None:
         state["_children"] = [state[name] for name in names]
         if all(map(_is_concrete, splits.values())):
             state.update({n: _joined(jax.device_get(part)) for n, part in splits.items()})
+            state["_exact"] = True
         else:
             state.update({n: part.value for n, part in splits.items()}, _splits=splits)
 
@@ -184,7 +187,8 @@ def _narrow_children(node: Precise, fields: dict[str, Any]) -> list[Any] | None:
     if not arrays and not earlier:
         return None
     floats = list(filter(_is_float64, arrays))
-    if not earlier and not (floats and (any(map(_out_of_range, floats)) or node.needs_float64())):
+    needed = floats and (node._exact or any(map(_out_of_range, floats)) or node.needs_float64())
+    if not earlier and not needed:
         return [_rounded(field) for field in fields.values()]
 
     def child(name: str, field: Any) -> Any:

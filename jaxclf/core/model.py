@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -71,6 +71,10 @@ class Model(Precise):
         `X` may be float64 if a field is, so centre first and cast after.
         """
         raise NotImplementedError
+
+    def fitted_to(self, X: Array) -> Self:
+        """The model, which may note from its checked training rows that it needs float64."""
+        return self
 
     def probabilities(self, scores: Array) -> Array:
         """(n, k) class probabilities, from the result of `scores`."""

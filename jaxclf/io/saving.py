@@ -139,7 +139,8 @@ class _Writer:
             return ["dict", self.encode(list(value.items()))]
         if type(value) in PYTREES.values():
             fields = {f.name: self.encode(getattr(value, f.name)) for f in declared_fields(value)}
-            return ["pytree", {"class": _name(type(value)), "fields": fields}]
+            node = ["pytree", {"class": _name(type(value)), "fields": fields}]
+            return ["exact", node] if getattr(value, "_exact", False) else node
         if callable(value):
             if value not in self.functions:
                 self.functions.append(value)
@@ -176,6 +177,9 @@ def _decode(root: Any, arrays: Any, functions: list[Any]) -> Any:
             case ["pytree", {"class": name, "fields": fields}]:
                 name, fields = migrate(name, fields)
                 return _build(name, {field: decode(value) for field, value in fields.items()})
+            case ["exact", content]:
+                vars(model := decode(content))["_exact"] = True
+                return model
             case [kind, _]:
                 raise ValueError(f"The file holds a {kind!r}, which a newer jaxclf wrote.")
         return node

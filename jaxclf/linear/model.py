@@ -1,6 +1,7 @@
 """The model that every linear fit returns."""
 
-from typing import ClassVar
+from dataclasses import replace
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import is_sparse, traceable
 
 __all__ = ["LinearModel"]
+
+_SAMPLE = 16
 
 
 @pytree
@@ -43,6 +46,18 @@ class LinearModel(Model):
     def needs_float64(self) -> bool:
         """Large terms make small scores by cancelling."""
         return is_far(self.w) or is_far(self.b)
+
+    def fitted_to(self, X: Array) -> Self:
+        """Small weights make large terms too, of columns such as two timestamps."""
+        if (
+            not isinstance(self.w, np.ndarray)
+            or namespace(X) is not np
+            or X.shape[1] != len(self.w)
+        ):
+            return self
+        with np.errstate(over="ignore"):
+            cancels = is_far(abs(X[:_SAMPLE]) @ abs(self.w))
+        return replace(self, _exact=True) if cancels else self
 
     def scores(self, X: Array) -> Array:
         if not is_sparse(X):
