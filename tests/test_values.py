@@ -158,13 +158,25 @@ def test_small_weights_that_cancel_between_huge_columns_keep_their_digits(tmp_pa
         assert_close(jax.jit(jc.decision_function)(copy, rows), jc.decision_function(model, rows))
 
 
-def test_a_field_that_jit_has_captured_can_be_used_outside_again():
-    model, rows = example("logistic")
+def test_an_array_that_jit_has_captured_can_be_used_outside_again():
+    model, rows = example("svm-float64")
+    expected, kernel = jc.decision_function(model, rows), RBF(np.array([0.1, 0.2]))
     captured = jax.jit(
-        lambda rows: jc.linear.logistic_loss(model, rows, ["a"] * 8) + rows @ model.w
+        lambda rows: (jax.jit(jnp.dot)(model.vectors, rows.T), kernel(rows), model.squared_norm())
     )
-    captured(rows)
-    assert_close(jc.decision_function(model, rows), rows @ model.w + model.b)
+    _, K, norm = captured(rows)
+    assert_array_equal(jc.decision_function(model, rows), expected)
+    assert_close(kernel(rows), K)
+    assert_close(model.squared_norm(), norm)
+
+
+def test_a_margin_and_a_loss_take_a_captured_model_that_needs_float64():
+    model, y = far_model("large-c"), Y // 2
+
+    def summary(rows):
+        return jc.svm.margin(model), jc.svm.kernel_loss(model, rows, y)
+
+    assert_allclose(jax.jit(summary)(FAR), summary(FAR), 1e-5)
 
 
 def test_fields_keep_every_digit_through_jit_pickle_and_replace():

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, lenient, namespace
+from jaxclf.core.arrays import Array, is_staged, is_traced, lenient, namespace, precision
 
 __all__ = [
     "Precise",
@@ -25,8 +25,10 @@ __all__ = [
     "is_far_from",
     "is_split",
     "map_arrays",
+    "precisely",
     "split",
     "split_like",
+    "uncaptured",
 ]
 
 _SHIFTS, _BASE = (0, 21, 42), 2**21
@@ -178,6 +180,28 @@ def in_float64(function: Callable[..., Array], *arguments: Any) -> Array:
         return call(*primals), jax.jvp(rounded, primals, tangents)[1]
 
     return call(parts)
+
+
+def precisely(function: Callable[[Any], Array], model: Precise) -> Array:
+    """`function(model)`, compiled, with every digit that the model needs; in NumPy if concrete."""
+    with jax.enable_x64(True):
+        leaves, structure = jax.tree.flatten(model)
+    if is_staged(leaves):
+        return _call(function, model)
+    wide = any(getattr(leaf, "dtype", None) == np.float64 for leaf in leaves)
+    with precision(np.float64 if wide else np.float32):
+        return np.asarray(_call(function, jax.tree.unflatten(structure, map(uncaptured, leaves))))
+
+
+def uncaptured(leaf: Any) -> Any:
+    """`leaf`, for use with 64-bit types. JAX goes on rounding a NumPy array that `jit` captured."""
+    return leaf.view() if isinstance(leaf, np.ndarray) else leaf
+
+
+@jax.jit(static_argnums=0)
+@lenient()
+def _call(function: Callable[[Any], Array], model: Precise) -> Array:
+    return in_float64(function, model) if is_split(model) else function(model)
 
 
 def _narrow_children(node: Precise, fields: dict[str, Any]) -> list[Any] | None:

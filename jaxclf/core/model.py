@@ -19,7 +19,7 @@ from jaxclf.core.arrays import (
     precision,
 )
 from jaxclf.core.data import features
-from jaxclf.core.digits import Precise, in_float64, is_split, split
+from jaxclf.core.digits import Precise, in_float64, is_split, split, uncaptured
 from jaxclf.core.forms import as_fitted
 from jaxclf.core.labels import Classes
 from jaxclf.core.sparse import dense, is_sparse, traceable
@@ -208,6 +208,7 @@ def _evaluate(output: _Output, model: Model, X: Any) -> Array:
         return rows if ready else pad_rows(rows, size, dtype, repeat=True)
 
     with precision(np.float64 if wide else dtype):
+        leaves = list(map(uncaptured, leaves))
         if n > size:
             leaves = jax.device_put(leaves)
         batches = [

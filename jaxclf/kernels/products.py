@@ -15,6 +15,7 @@ from jaxclf.core.arrays import (
     precision,
 )
 from jaxclf.core.data import features, unlabelled
+from jaxclf.core.digits import uncaptured
 from jaxclf.core.forms import admitted, as_fitted
 from jaxclf.core.sparse import dense
 from jaxclf.core.types import Matrix, Scalar
@@ -55,6 +56,7 @@ def gram(kernel: Kernel, X: Matrix, Z: Matrix | None = None) -> Array:
     if is_staged(kernel, left, right):
         return _gram(kernel, left, right)
     with precision(np.float64):
+        kernel = jax.tree.map(uncaptured, kernel)
         return np.array(_gram(kernel, left.astype(np.float64), right.astype(np.float64)))
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, lenient, matmul, namespace
-from jaxclf.core.digits import is_far, is_far_from
+from jaxclf.core.digits import is_far, is_far_from, precisely
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
@@ -120,12 +120,11 @@ class KernelModel(Model):
             return self.bias
         return self.bias - _product(self.origin, self.w)
 
-    @lenient()
     def squared_norm(self) -> Array:
         """‖w‖² in the kernel's feature space, for each score."""
         if isinstance(self.kernel, Precomputed):
             raise ValueError("A model with a precomputed kernel does not hold what ‖w‖ needs.")
-        return (self.columns() * self.layout.expansion(self, self.vectors)).sum(0)
+        return precisely(_squared_norm, self)
 
     def without_idle_rows(self, numbers: Array) -> KernelModel:
         """A traced fit's model with only its support vectors; `numbers` renumbers the rows."""
@@ -147,6 +146,10 @@ class KernelModel(Model):
 def row_numbers(numbers: Array, count: int) -> Array:
     """Positions among `count` rows as a leaf: in float32 where exact, since `jax.grad` needs it."""
     return numbers.astype(np.float32 if count <= 2**24 else np.int32)
+
+
+def _squared_norm(model: KernelModel) -> Array:
+    return (model.columns() * model.layout.expansion(model, model.vectors)).sum(0)
 
 
 @jax.jit
