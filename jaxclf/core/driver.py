@@ -21,6 +21,7 @@ from jaxclf.core.info import Info, conclude, flag_invalid
 from jaxclf.core.invalid import marks_invalid
 from jaxclf.core.members import Members
 from jaxclf.core.mesh import fit_sharded
+from jaxclf.core.model import Model
 from jaxclf.core.rows import Rows
 from jaxclf.core.tasks import checked
 from jaxclf.core.types import Labels, Matrix, Vector
@@ -163,6 +164,7 @@ class _Driven(Fit):
             model, info = with_enough_digits(attempt, working_dtype(data.X))
         else:
             model, info = self._body(data.requiring(valid), *arguments, **options)
+        model = model.fitted_to(data.X) if isinstance(model, Model) else model
         return model, flag_invalid(info, valid)
 
     def __get__(self, instance: Any, owner: Any = None) -> Fit:

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from jaxclf.core.arrays import Array, lenient, namespace, on_host, precision
+from jaxclf.core.arrays import Array, lenient, namespace
 from jaxclf.core.data import Data, positive
 from jaxclf.core.driver import driven
 from jaxclf.core.info import Info
@@ -76,8 +76,7 @@ def margin(model: Model) -> Array:
     """
     members = getattr(model, "members", model)
     if isinstance(members, KernelModel):
-        with precision(members.coef.dtype):
-            squared = on_host(members.squared_norm())
+        squared = members.squared_norm()
     else:
         squared = (members.w**2).sum(0)  # type: ignore[union-attr]
     with np.errstate(divide="ignore"):

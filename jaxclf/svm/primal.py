@@ -11,12 +11,10 @@ from jaxclf.core.arrays import (
     Array,
     as_leaf,
     constant,
-    is_staged,
     is_traced,
     lenient,
     on_host,
     pad_rows,
-    precision,
     working_dtype,
 )
 from jaxclf.core.certify import judged_against
@@ -76,9 +74,7 @@ def kernel_loss(
     if len(signs) != len(X):
         raise ValueError(f"y has length {len(signs)}, but X has {len(X)} rows.")
     cost = C if sample_weight is None else C * jnp.asarray(sample_weight)
-    # A concrete model may score in float64, which a traced one cannot.
-    with precision(np.float32 if is_staged(model, X) else model.coef.dtype):
-        norm, scores = on_host(model.squared_norm()), on_host(decision_function(model, X))
+    norm, scores = model.squared_norm(), on_host(decision_function(model, X))
     # The product carries a NaN into the gradient too.
     return _hinge_objective(norm, scores, signs, cost) * (1 + 0 * signs.sum())
 
