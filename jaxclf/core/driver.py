@@ -137,7 +137,8 @@ class _Driven(Fit):
         if self._plan.reader:
             data = self._plan.reader(X, y, sample_weight, classes, options)
         else:
-            data = checked(self._plan.task_of(y, options), X, y, sample_weight, classes)
+            task = self._plan.task_of(y, {**options, "classes": classes})
+            data = checked(task, X, y, sample_weight, classes)
         model, info = self._run(data, None, options)
         model = split_like(model, options.get("init"))
         return model, conclude(info, data.valid, self.abilities.ends_at_limit(options))
