@@ -11,6 +11,7 @@ import numpy as np
 from jaxclf.core.arrays import Array, constant, matmul
 from jaxclf.core.data import Data, as_real, require
 from jaxclf.core.forms import Form
+from jaxclf.core.lanes import most_in_any_lane
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.rounding import Rounding
@@ -156,9 +157,8 @@ class RBF(_WithGamma):
 
         if X.dtype != np.float64:
             return _capped_exp(expanded())
-        return jnp.exp(
-            jax.lax.cond((left > _FAR).any() & (right > _FAR).any(), by_differences, expanded)
-        )
+        far = most_in_any_lane((left > _FAR).any() & (right > _FAR).any())
+        return jnp.exp(jax.lax.cond(far, by_differences, expanded))
 
     def prepared(self, X: Array, Z: Array) -> tuple[Kernel, Array, Array]:
         """Two more columns carry the norms through the product, which pays if it is narrow."""

@@ -171,9 +171,11 @@ def _solve_members(
         # The residuals gathered rounding on the way. A short solve from the exact ones gathers next
         # to none, and is the same program: that for the change of β.
         onward = Opposites(box, known.beta)
-        room = (np.where(near[:, None], onward.shift(bound), 0) for bound in (box.lower, box.upper))
+        lower, upper = (
+            np.where(near[:, None], onward.shift(bound), 0) for bound in (box.lower, box.upper)
+        )
         change = run(
-            box=Box(known.residuals.astype(dtype), *room, None, box.group, box.sums),
+            box=Box(known.residuals.astype(dtype), lower, upper, None, box.group, box.sums),
             start=None if start is None else np.zeros_like(start),
             tol=shared.tol / 3,
         )

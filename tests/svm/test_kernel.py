@@ -10,8 +10,8 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 from sklearn.svm import SVC
 
 import jaxclf as jc
+from jaxclf.core.platform import CPU, OTHER, choices_of
 from jaxclf.kernels import RBF, Laplacian, Linear, Polynomial, Precomputed, Sigmoid
-from jaxclf.solvers.qp import state
 from tests.svm.reference import dual_objective, full_coefficients, optimality_gap, two_blobs
 
 LIBSVM_KERNELS = {
@@ -48,8 +48,8 @@ def test_objective_and_optimality_match_libsvm(name, seed, C, weighted):
     ("n", "width", "cache_mb"),
     [(5000, 5, 1024), (5000, 120, 1024), (2000, 5, 0.1), (4200, 400, 16)],
 )
-def test_every_level_of_the_solver_reaches_the_optimum(n, width, cache_mb, monkeypatch):
-    monkeypatch.setattr(state, "_CPU", state._CPU._replace(active=2048))
+@choices_of(CPU._replace(active_rows=2048))
+def test_every_level_of_the_solver_reaches_the_optimum(n, width, cache_mb):
     X, y = two_blobs(0, n, width, distance=2 / width**0.5)
     X, y = X[np.argsort(y)], np.sort(y)
     fit = {"kernel": RBF(1 / width), "C": 3.0, "cache_mb": cache_mb}
@@ -61,11 +61,22 @@ def test_every_level_of_the_solver_reaches_the_optimum(n, width, cache_mb, monke
         assert warm.objective == pytest.approx(info.objective, rel=1e-5)
 
 
-def test_an_accelerators_sizes_reach_the_optimum(monkeypatch):
-    monkeypatch.setattr(state, "_CPU", state._ACCELERATOR)
+@pytest.mark.parametrize("cache_mb", [1024, 1], ids=["all rows active", "active sets"])
+@choices_of(OTHER)
+def test_an_accelerators_choices_reach_the_optimum(cache_mb):
     X, y = two_blobs(0, n=2500)
-    model, info = jc.svm.fit(X, y, kernel=RBF(0.3))
+    model, info = jc.svm.fit(X, y, kernel=RBF(0.3), cache_mb=cache_mb)
     assert_matches_libsvm(model, info, rbf_kernel(X, gamma=0.3), y, 1.0, np.ones(len(y)))
+
+
+@pytest.mark.parametrize("way", [lambda f: f, jax.jit], ids=["concrete", "traced"])
+def test_members_in_lockstep_equal_members_in_turn(way, X3, y3):
+    def objectives(C):
+        return jc.multiclass.one_vs_one(jc.svm.fit)(X3, y3, C=C)[1].objective
+
+    with choices_of(OTHER):
+        in_lockstep = way(objectives)(10.0)
+    np.testing.assert_allclose(in_lockstep, objectives(10.0), 1e-4)
 
 
 @pytest.mark.parametrize("C", [0.1, 5.0])

@@ -46,7 +46,7 @@ class Sizes(NamedTuple):
 
     @classmethod
     def _with_cache(cls, rows: int, width: int, entries: int, dtype: Any, devices: int) -> Sizes:
-        most, costly = CPU.active_rows, width >= COSTLY_WIDTH
+        most, costly = platform().active_rows, width >= COSTLY_WIDTH
         wanted = min(rows // (3 if costly else 4), most)
         wanted = max(wanted, min(rows // 6, 3 * most // 2), 512)
         pays = width >= _WIDE or rows <= 2 * most
