@@ -4,6 +4,9 @@ import lzma
 import os
 from pathlib import Path
 
+# Idle BLAS threads spin, and would take a core from the other test process.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import numpy as np
 import pytest
@@ -15,7 +18,7 @@ settings.load_profile("seeded")
 # Most of the tests' time is compilation, and many of them compile the same program.
 jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parents[1] / ".jax_cache"))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-
+jax.config.update("jax_disable_most_optimizations", True)
 
 # Tracing makes many short-lived objects, and each full collection walks all that are cached.
 gc.set_threshold(50_000, 20, 100)
@@ -64,13 +67,14 @@ def _release_compiled_code():
     gc.collect()
 
 
-@pytest.fixture
-def unoptimised(monkeypatch):
-    """Compile in half the time, here and in subprocesses: for tests of logic on tiny data."""
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+@pytest.fixture(autouse=True)
+def _optimisation(request, monkeypatch):
+    """Compile without optimising, here and in subprocesses, unless the test is marked `optimised`."""
+    skipped = request.node.get_closest_marker("optimised") is None
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(int(skipped)))
+    if jax.config.read("jax_disable_most_optimizations") != skipped:
+        jax.config.update("jax_disable_most_optimizations", skipped)
+        jax.clear_caches()  # They do not tell the two apart.
 
 
 @pytest.fixture

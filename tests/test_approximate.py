@@ -8,8 +8,6 @@ from sklearn.svm import SVC
 import jaxclf as jc
 from jaxclf.approximate import fourier, nystrom
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 KEY, RBF = jax.random.key(0), jc.kernels.RBF(0.5)
 
 

@@ -305,7 +305,6 @@ def test_new_settings_and_batch_sizes_compile_next_to_nothing(case, compilations
 
 
 @every_model
-@pytest.mark.usefixtures("unoptimised")
 def test_jit_and_vmap_give_the_solo_fits_and_a_status_for_each_lane(case):
     def lane(rows, y, value, weight):
         model, info = case(rows, y, value, sample_weight=weight, **case.classes)
@@ -328,8 +327,7 @@ def test_jit_and_vmap_give_the_solo_fits_and_a_status_for_each_lane(case):
 
 
 @every_model
-@pytest.mark.usefixtures("unoptimised")
-def test_a_derivative_matches_finite_differences_or_is_refused(case):
+def test_the_gradient_of_a_batch_of_fits_matches_finite_differences_or_is_refused(case):
     rng = np.random.default_rng(2)
     held_out, direction = rng.normal(size=(9, 2)) + 2, rng.normal(size=X.shape)
 
@@ -348,7 +346,8 @@ def test_a_derivative_matches_finite_differences_or_is_refused(case):
                 jax.grad(loss, argument)(*point)
         return
     with jax.enable_x64(True):
-        gradient = jax.jit(jax.grad(loss, (0, 1, 2)))(*point)
+        batched = jax.grad(lambda points: jax.vmap(loss)(*points.T).sum())
+        gradient = jax.jit(batched)(np.stack([1.5 * point, point]))[1]
         differences = np.array([loss(*point + h) - loss(*point - h) for h in np.diag(step)]) / (
             2 * step
         )
@@ -356,7 +355,6 @@ def test_a_derivative_matches_finite_differences_or_is_refused(case):
 
 
 @pytest.mark.parametrize("name", ["svm", "linear_svm", "logistic", "naive_bayes"])
-@pytest.mark.usefixtures("unoptimised")
 def test_a_traced_fit_on_one_class_or_nan_is_invalid_and_its_gradient_nan(name):
     case = CASES[name]
 
@@ -410,7 +408,6 @@ def test_a_saved_model_gives_the_same_scores(case, tmp_path):
 
 
 @every_model
-@pytest.mark.usefixtures("unoptimised")
 def test_strict_promotion_stops_no_fit(case):
     expected = case.scores()
     strict = {"jax_numpy_rank_promotion": "raise", "jax_numpy_dtype_promotion": "strict"}

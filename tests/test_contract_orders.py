@@ -1,7 +1,7 @@
 """Every differentiable fit and combinator under JAX's transformations, two at a time.
 
-Each order is traced for each fit. Compiling them all would take an hour, so each fit runs `grad` of
-`vmap` and one other order, and they take turns so that every order is run.
+Each order is traced for each fit. Compiling them all would take an hour, so the fits take turns
+to run one each. `test_contract.py` runs `grad` of `vmap` for every model.
 """
 
 import functools
@@ -30,7 +30,7 @@ FITS = {name: case for name, case in CASES.items() if case.differentiable} | {
     ),
 }
 _MOVE = np.random.default_rng(2).normal(size=X.shape)
-_LANES, _POINT = np.array([1.0, 0.5]), 0.3
+_LANES, _POINT = np.array([1.0, 0.5]), 0.31
 
 
 def outcome(name):
@@ -97,22 +97,22 @@ def test_every_order_can_be_traced(name):
 
 @pytest.mark.parametrize(
     ("name", "order"),
-    [(name, ("grad", "vmap")) for name in NAMES]
-    + list(zip(itertools.cycle(NAMES), [o for o in ORDERS if o != ("grad", "vmap")])),
+    list(zip(itertools.cycle(NAMES), [o for o in ORDERS if o != ("grad", "vmap")])),
     ids=lambda value: value if isinstance(value, str) else "_of_".join(value),
 )
-@pytest.mark.usefixtures("unoptimised")
 def test_an_order_equals_concrete_fits_and_their_differences(name, order):
     check(name, order)
 
 
 @pytest.mark.parametrize("name", ["svm", "linear_svm", "kernel_crammer_singer", "mlp"])
+@pytest.mark.optimised
 def test_each_solver_gives_the_gradient_of_a_batched_loss_as_a_user_compiles_it(name):
     """In float32 and optimised. The rows are differentiated, and only the weights are batched."""
     case, weights = FITS[name], 1 + np.stack([COUNTS, COUNTS[::-1]]) / 3
 
     def loss(move, weight):
-        scores = case.scores(X + move * _MOVE, sample_weight=weight, at=X[::7])
+        # Copies, since JAX keeps the type with which `jit` first captured a NumPy array.
+        scores = case.scores(X.copy() + move * _MOVE.copy(), sample_weight=weight, at=X[::7])
         return jnp.sin(scores / 3).sum()
 
     found = jax.jit(jax.grad(lambda move: jax.vmap(loss, (None, 0))(move, weights).sum()))(0.0)

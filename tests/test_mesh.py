@@ -16,8 +16,6 @@ from experiments import several_hosts
 from jaxclf.core import staged
 from tests.svm.reference import two_blobs
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 on_four_devices = pytest.mark.skipif(jax.device_count("cpu") != 4, reason="run by the next test")
 CPU = os.environ | {"JAX_PLATFORMS": "cpu"}
 

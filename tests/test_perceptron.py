@@ -206,6 +206,7 @@ def test_a_model_is_the_carry_of_a_scan():
     assert_allclose(stacked(model), plain_rule(X, y, 2)[-1], 1e-5, 1e-5)
 
 
+@pytest.mark.optimised
 def test_a_schedule_may_capture_a_traced_rate():
     X, y = problem(0)
 

@@ -58,7 +58,6 @@ def test_one_wild_score_does_not_flatten_platts_sigmoid(wild):
     assert slope[0] == pytest.approx(float(slope[1]), 0.1)
 
 
-@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(
     "fit",
     [

@@ -212,7 +212,6 @@ def test_optax_trains_a_model_that_has_remainders_in_a_loop():
     assert_allclose(trained.w, model.w - 3e-3, atol=1e-6)
 
 
-@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("name", ["logistic", "svm"])
 def test_a_warm_start_with_remainders_is_the_carry_of_a_scan(name):
     rows = X + 2.0**10

@@ -74,7 +74,7 @@ class FeatureMap(Model):
         return decision_function(self, X)
 
     def needs_float64(self) -> bool:
-        if np.result_type(self.vectors) == np.float64:
+        if getattr(self.vectors, "dtype", None) == np.float64:
             return True
         if self.origin is None or not isinstance(self.basis, Cosine):
             return is_far_from(self.origin, self.vectors)

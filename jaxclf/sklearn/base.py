@@ -20,12 +20,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import jaxclf as jc
-from jaxclf.core.advice import caller_has
+from jaxclf.core.advice import speaking_for
 from jaxclf.core.arrays import Array
 from jaxclf.core.data import unlabelled
 from jaxclf.core.fit import FitFunction
 from jaxclf.core.labels import encode
 from jaxclf.sklearn.parameters import RULES, Rule, check
+from jaxclf.solvers.remedies import ALL_REMEDIES
 
 __all__ = ["Classifier", "Estimator", "ProbabilityMixin", "Regressor", "ScoreMixin", "as_float64"]
 
@@ -106,7 +107,7 @@ class Estimator(BaseEstimator):
 
     def _run(self, fit: FitFunction, *data: Any, **options: Any) -> None:
         """Set `model_` and `info_` from a fit, and warn in scikit-learn's own category."""
-        with caller_has(self.get_params(deep=False)):
+        with speaking_for(self.get_params(deep=False), ALL_REMEDIES):
             try:
                 with warnings.catch_warnings(action="ignore", category=jc.ConvergenceWarning):
                     self.model_, self.info_ = fit(*data, **options)

@@ -64,6 +64,9 @@ def _attach_jvp(conditions: Any, linear_solver: Any, primals: Any, tangents: Any
         residuals, ({position: leaves[position] for position in moving},), (moving,)
     )
 
+    import chex  # Slow to import, so it waits for a derivative.
+
+    chex.assert_trees_all_equal_shapes(change, solution)
     # One flat vector, since JAX cannot transpose a solve where a leaf of `change` is constant.
     flat, unravel = ravel_pytree(change)
     constants = jax.lax.stop_gradient((solution, parameters))

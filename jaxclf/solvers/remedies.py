@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxclf.core.info import Status
 
-__all__ = ["convex_remedies", "descent_remedies"]
+__all__ = ["ALL_REMEDIES", "convex_remedies", "descent_remedies"]
 
 type Remedies = Mapping[Status, Sequence[str]]
 
@@ -23,6 +23,8 @@ _DESCENT = {
         "a lower learning rate in {optimizer}",
     ),
 }
+#: For a caller that has its own list of settings, by which `advise` picks among these.
+ALL_REMEDIES = _EXACT | _DESCENT
 
 
 def descent_remedies(options: Mapping[str, Any]) -> Remedies:
@@ -32,4 +34,4 @@ def descent_remedies(options: Mapping[str, Any]) -> Remedies:
 
 def convex_remedies(options: Mapping[str, Any]) -> Remedies:
     """For a fit that has an exact solver, unless it is given an optimizer."""
-    return _EXACT if options.get("optimizer") is None else _EXACT | _DESCENT
+    return _EXACT if options.get("optimizer") is None else ALL_REMEDIES

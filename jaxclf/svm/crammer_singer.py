@@ -28,6 +28,7 @@ from jaxclf.core.forms import as_fitted
 from jaxclf.core.info import Info, Status, flag_invalid
 from jaxclf.core.invalid import nan_unless
 from jaxclf.core.loop import solve
+from jaxclf.core.model import decision_function
 from jaxclf.core.sparse import dense
 from jaxclf.core.types import Labels, Matrix, Scalar, Vector
 from jaxclf.kernels import Kernel, Precomputed
@@ -120,8 +121,8 @@ def crammer_singer_loss(
     criterion = Criterion.of(CrammerSinger, C)
     if isinstance(model, LinearModel):
         return criterion.total(model, data, one_hot(data))
-    model = jax.tree.map(jnp.asarray, model)
-    losses = criterion.losses(model.scores(dense(data.X)), one_hot(data), data.weight)
+    scores = decision_function(replace(model, classes=None), data.X)  # A column for each class.
+    losses = criterion.losses(scores, one_hot(data), data.weight)
     return nan_unless(data.valid & criterion.valid, model.squared_norm().sum() / 2 + losses.sum())
 
 

@@ -5,8 +5,6 @@ import pytest
 
 from experiments.published import ROWS, main, markdown
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 ROOT = Path(__file__).parents[2]
 
 

@@ -5,8 +5,6 @@ import pytest
 
 from experiments import label_errors, learned_features, noise_columns, scaling
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 @pytest.mark.parametrize("experiment", [label_errors, learned_features, noise_columns])
 def test_quick_mode_writes_its_figures(experiment, tmp_path):

@@ -13,7 +13,6 @@ import jaxclf as jc
 from jaxclf.kernels import RBF, Linear, Precomputed, from_function, gram
 
 pytestmark = [
-    pytest.mark.usefixtures("unoptimised"),
     pytest.mark.filterwarnings("ignore:.*step limit:jaxclf.ConvergenceWarning"),
 ]
 

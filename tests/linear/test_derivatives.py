@@ -9,8 +9,6 @@ import pytest
 
 import jaxclf as jc
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 def ridge(X, y, C, **options):
     return jc.linear.fit_least_squares(X, y + 0.5, ridge=1 / C, **options)

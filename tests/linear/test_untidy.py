@@ -12,6 +12,8 @@ from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 import jaxclf as jc
 
+pytestmark = pytest.mark.optimised
+
 logistic, squares = jc.linear.fit_logistic, jc.linear.fit_least_squares
 
 

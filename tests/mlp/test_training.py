@@ -43,6 +43,7 @@ def test_a_hidden_layer_solves_what_a_linear_model_cannot(name):
 @pytest.mark.parametrize(
     "files", [(), ("pendigits.xz", "pendigits.t.xz"), ("satimage.scale.xz", "satimage.scale.t.xz")]
 )
+@pytest.mark.optimised
 def test_default_accuracy_is_within_half_a_point_of_scikit_learns(request, files):
     X, y = load_digits(return_X_y=True)
     X, y, *test = (
@@ -52,6 +53,7 @@ def test_default_accuracy_is_within_half_a_point_of_scikit_learns(request, files
     assert accuracy(jc.mlp.fit(X, y)[0], *test) >= expected - 0.005
 
 
+@pytest.mark.optimised
 def test_the_multilabel_head_learns_yeast_as_well_as_scikit_learn(dataset):
     X, y, X_test, y_test = dataset("yeast_train.svm.xz", "yeast_test.svm.xz", multilabel=True)
     y, y_test = map(MultiLabelBinarizer().fit(y).transform, (y, y_test))
@@ -229,7 +231,6 @@ def test_a_multilabel_fit_keeps_the_structure_of_its_init(X3, y3):
     assert jax.tree.structure(model) == jax.tree.structure(start)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_grad_of_vmap_equals_the_solo_derivatives_though_lanes_stop_apart(X3, y3):
     def trained(rate):
         options = {"hidden": 3, "activation": "tanh", "epochs": 12, "tol": 0.03, "patience": 1}
@@ -247,7 +248,6 @@ def test_grad_of_vmap_equals_the_solo_derivatives_though_lanes_stop_apart(X3, y3
     assert_allclose(slopes, [solo(rate)[0] for rate in rates], 1e-4)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_the_functions_run_under_strict_promotion(X3, y3):
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         model = jc.mlp.init(KEY, (2, 4, 3))
@@ -257,7 +257,6 @@ def test_the_functions_run_under_strict_promotion(X3, y3):
         assert jc.mlp.fit_stream([(X3, y3)], init=model)[1].steps == 1
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_a_network_with_float64_weights_is_continued_in_a_scan(X3, y3):
     X, options = X3 + 3000, {"epochs": 2, "tol": None, "l1": 0.01}
     start, _ = jc.mlp.fit(X, y3, hidden=(4, 3), **options)

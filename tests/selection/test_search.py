@@ -34,6 +34,7 @@ def test_table_and_best_model_are_scikit_learns(X3, y3, folds):
     np.testing.assert_array_equal(jc.predict(ours.model, X3), theirs.predict(X3))
 
 
+@pytest.mark.optimised
 def test_the_guides_grid_on_svmguide3(dataset):
     X, y = dataset("svmguide3.xz")
     X = (X - X.min(0)) / np.maximum(np.ptp(X, axis=0), 1e-9) * 2 - 1

@@ -9,8 +9,6 @@ import jaxclf as jc
 from jaxclf.kernels import RBF, Linear
 from jaxclf.selection import cross_validate, log_loss, r_squared, tune
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 def test_tuning_silences_a_noise_column_and_keeps_weights_positive(X3, y3):
     X, y = np.c_[X3.sum(1), 3 * np.random.default_rng(1).normal(size=60)], y3 == 1

@@ -7,7 +7,6 @@ from tests.sklearn.checks import estimator_checks
 
 
 @estimator_checks(LinearSVC(), LogisticRegression())
-@pytest.mark.usefixtures("unoptimised")
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -10,7 +10,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 
 @estimator_checks(MLPClassifier(), MLPRegressor())
-@pytest.mark.usefixtures("unoptimised")
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -159,7 +159,6 @@ def test_a_users_schedule_is_never_mistaken_for_another():
         optax.MultiSteps(optax.adagrad(0.1), 2),
     ],
 )
-@pytest.mark.usefixtures("unoptimised")
 def test_any_optimizer_makes_its_own_updates(optimizer):
     @jax.jit
     def update(w, state):

@@ -9,8 +9,6 @@ from jaxclf.kernels import RBF, Laplacian, Linear
 from jaxclf.solvers.qp import derivative as qp_derivative
 from tests.svm.reference import two_blobs
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 X, y = two_blobs(0, n=50, width=3, distance=1.5)
 X_new = two_blobs(1, n=20, width=3)[0]
 TIGHT = {"tol": 1e-11}

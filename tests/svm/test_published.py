@@ -8,6 +8,8 @@ from sklearn.preprocessing import MinMaxScaler
 import jaxclf as jc
 from jaxclf.kernels import RBF
 
+pytestmark = pytest.mark.optimised
+
 
 def test_heart_scale(dataset):
     X, y = dataset("heart_scale")

@@ -10,10 +10,12 @@ from sklearn.svm import SVC, SVR
 
 import jaxclf as jc
 from experiments.untidy.kernel_reference import Formula, Program, crammer_singer_violation
+from jaxclf.core.platform import CPU, choices_of
 from jaxclf.kernels import RBF, Linear, Precomputed
-from jaxclf.solvers.qp import state
 from jaxclf.solvers.qp.derivative import nan_unless_solved
 from tests.svm.reference import full_coefficients, two_blobs
+
+pytestmark = pytest.mark.optimised
 
 
 def normal_rows(n, seed=0):
@@ -67,8 +69,8 @@ def test_crammer_singer_is_optimal_on_wild_rows(X3, y3):
     assert info.converged
 
 
-def test_a_first_active_set_of_one_class_is_no_stall(monkeypatch):
-    monkeypatch.setattr(state, "_CPU", state._CPU._replace(active=1024))
+@choices_of(CPU._replace(active_rows=1024))
+def test_a_first_active_set_of_one_class_is_no_stall():
     X, _ = two_blobs(0, n=2000)
     y = np.where(np.arange(2000) == 1, 1.0, -1.0)
     for row in range(3):

@@ -142,6 +142,7 @@ def test_xor_is_split_though_no_first_split_gains_and_equal_rows_share_a_leaf(se
     assert_allclose(jc.predict_proba(jc.tree.fit(X[3:], [0, 1, 1])[0], X[:1]), [[1 / 3, 2 / 3]])
 
 
+@pytest.mark.optimised
 def test_vmap_over_bootstrap_weights_grows_a_forest(search):
     X, y, _ = problem(1, values=9)
     counts = np.random.default_rng(0).poisson(size=(3, len(y))).astype(np.float32)
