@@ -69,7 +69,7 @@ def _release_compiled_code():
 
 @pytest.fixture(autouse=True)
 def _optimisation(request, monkeypatch):
-    """Compile without optimising, here and in subprocesses, unless the test is marked `optimised`."""
+    """Do not optimise, here or in subprocesses, unless the test is marked `optimised`."""
     skipped = request.node.get_closest_marker("optimised") is None
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(int(skipped)))
     if jax.config.read("jax_disable_most_optimizations") != skipped:
