@@ -109,10 +109,13 @@ def test_an_order_equals_concrete_fits_and_their_differences(name, order):
 def test_each_solver_gives_the_gradient_of_a_batched_loss_as_a_user_compiles_it(name):
     """In float32 and optimised. The rows are differentiated, and only the weights are batched."""
     case, weights = FITS[name], 1 + np.stack([COUNTS, COUNTS[::-1]]) / 3
+    start = {"init": case()[0]} if name == "mlp" else {}  # A key draws other numbers in float64.
 
     def loss(move, weight):
         # Copies, since JAX keeps the type with which `jit` first captured a NumPy array.
-        scores = case.scores(X.copy() + move * _MOVE.copy(), sample_weight=weight, at=X[::7])
+        scores = case.scores(
+            X.copy() + move * _MOVE.copy(), sample_weight=weight, at=X[::7], **start
+        )
         return jnp.sin(scores / 3).sum()
 
     found = jax.jit(jax.grad(lambda move: jax.vmap(loss, (None, 0))(move, weights).sum()))(0.0)
