@@ -133,7 +133,8 @@ def differentiable(objective: Objective, answer: Answer, state: State) -> Answer
     if not isinstance(objective.loss, Squares):  # Separated classes have no minimum to move.
         point = derivative_if(answer.value >= answer.floor, point)
     products = objective.matvec(point)
-    lost = _hides_kinks(objective, answer, point, products) & is_differentiated(objective)
+    lost = _hides_kinks(objective, answer, point, products) | _wanders(objective, state, products)
+    lost &= is_differentiated(objective)
     answer = answer.turned(Status.CONVERGED, Status.IMPRECISE, lost)
     if _has_bias_interval(objective):
         bias = middle_bias(objective, point[:, -1:], products, state.multiplier, np.inf)[0]
@@ -157,6 +158,20 @@ def _hides_kinks(objective: Objective, answer: Answer, point: Array, products: A
         unsure = total(counted * (abs(slack) < 16 * eps * (1 + abs(bias))))
         return unsure > _UNSURE_SHARE * total(counted * (slack > 0))
     return False
+
+
+def _wanders(objective: Objective, state: State, products: Array) -> Array:
+    """Whether Newton's method stalled while it still wanted to move some row's score.
+
+    The objective is then all but flat that way, so a small gap does not pin the point down.
+    """
+    step, record = state.last_step, state.record
+    in_rows = step.shape[1] != objective.design.width + 1
+    if objective.loss.kinked or isinstance(objective.loss, Squares) or in_rows:
+        return False
+    size = 1 + abs(products + state.point[:, -1:])
+    moves = abs(objective.matvec(step) + step[:, -1:]) > _UNSURE_SHARE * size
+    return (record.residual > record.aim) & (objective.total(objective.weight * moves) > 0)
 
 
 def rescored(

@@ -186,3 +186,23 @@ def test_an_optimizer_that_rests_far_from_the_minimum_has_not_converged():
     least = logistic_objective(peer.coef_, peer.intercept_, X, y)
     excess = logistic_objective(model.w, model.b, X, y) / least - 1
     assert info.residual == pytest.approx(excess, rel=1e-3)
+
+
+def test_a_gradient_is_doubted_where_the_objective_is_flat_and_the_scores_are_not():
+    """One wild cell holds its column's weight near 0 in float32, at next to no cost."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(120, 3))
+    y = X[:, 0] + 0.02 * X[:, 2] + random.normal(size=120) > 0
+
+    def score(C, X):
+        model, info = jc.linear.fit_logistic(X, y, C=C)
+        return model.w[2], info.converged
+
+    gradient = jax.jit(jax.grad(score, has_aux=True))
+    assert gradient(1.0, X)[1]
+    for sign in (1, -1):
+        X[0, 2] = sign * 2.0**31
+        slope, converged = gradient(1.0, X)
+        with jax.enable_x64(True):
+            expected = (score(1.01, X)[0] - score(0.99, X)[0]) / 0.02
+        assert not converged or slope == pytest.approx(expected, rel=0.02, abs=1e-6)

@@ -62,7 +62,11 @@ def attach_derivatives(objective: Objective, point: Array, state: State) -> Arra
     if kink := stop_gradient(objective).kink:
         multiplier = kink.project(argument := stop_gradient(argument))[0]
     parameters = _Parameters(objective, argument, sigma)
-    return differentiable(_conditions, (point, multiplier), parameters, _solve)[0]
+    moving = differentiable(_conditions, (point, multiplier), parameters, _solve)[0]
+    # A weight that L1 holds at zero stays there exactly.
+    return (
+        jnp.where(kink.project(argument)[1], point, moving) if kink and objective.lasso else moving
+    )
 
 
 def _conditions(solution: Any, parameters: _Parameters) -> tuple[Array, Any]:

@@ -60,6 +60,8 @@ class State:
     point: Array
     #: (m, n) `objective.matvec(point)`: the scores without their bias.
     products: Array
+    #: The last Newton step, before its line search.
+    last_step: Array
     #: The kinked term's multipliers at the last move and at `point`; None without a kink.
     anchor: Array
     multiplier: Array
@@ -102,6 +104,7 @@ def init(problem: NewtonProblem) -> State:
     return State(
         point=point,
         products=products,
+        last_step=jnp.zeros_like(point),
         anchor=anchor,
         multiplier=anchor,
         norms=norms,
@@ -159,6 +162,7 @@ def step(problem: NewtonProblem, state: State) -> State:
             state,
             point=point + length * direction.step,
             products=products + length * direction.products,
+            last_step=jnp.where(running, direction.step, state.last_step),
             record=_count_step(record, length, direction.decrease, direction.settled),
         )
         if objective.kink is None:
