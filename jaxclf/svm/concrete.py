@@ -1,8 +1,8 @@
 """A kernel SVM fit on concrete input: merged duplicates, float64 where needed, a compact model."""
 
 from dataclasses import replace
-from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,49 +14,21 @@ from jaxclf.core.loop import solve, to_device
 from jaxclf.core.members import stack_rows
 from jaxclf.core.platform import platform
 from jaxclf.core.threads import in_parallel, worker_count
-from jaxclf.kernels.rescoring import rescore
 from jaxclf.solvers.qp import lockstep
 from jaxclf.solvers.qp import queue as qp_queue
 from jaxclf.solvers.qp import solver as qp
 from jaxclf.solvers.qp.box import Box
-from jaxclf.solvers.qp.certificate import certify, tolerance_for
 from jaxclf.solvers.qp.state import Outcome
 from jaxclf.svm.duplicates import Duplicates, Opposites
 from jaxclf.svm.job import Job, cast
 from jaxclf.svm.model import KernelModel
 from jaxclf.svm.packing import pack
+from jaxclf.svm.reading import Solution, Table, certified, polished, read
 
 _VARIABLES_PER_QUEUE = 2**15
 _FEW_VARIABLES = 2**10  # Solving these takes less time than starting threads does.
 # SMO crawls if it needs more steps than these, in all or for each row. Float64 can pivot instead.
 _CRAWL, _CRAWL_PER_ROW = 500_000, 100
-_NEAR_MISS = 2  # Within this many times tol, float32 is worth a second try.
-
-
-class _Rows(NamedTuple):
-    """The training rows, as the solver takes them.
-
-    Attributes:
-        y, weight: (n,) the caller's own; `duplicates.weight` is that of the merged rows.
-        twins: (n,) the same number for equal points, or None if there are hardly any.
-    """
-
-    points: np.ndarray
-    origin: np.ndarray | None
-    y: np.ndarray
-    weight: np.ndarray
-    duplicates: Duplicates
-    twins: np.ndarray | None
-
-
-class _Solution(NamedTuple):
-    """One member: the model's `coef` at the rows `support`, and the dual's `start` for a sequel."""
-
-    support: np.ndarray
-    coef: np.ndarray
-    bias: float
-    start: tuple[np.ndarray, np.ndarray]
-    info: Info
 
 
 def fit(job: Job, progress: bool) -> tuple[KernelModel, Info]:
@@ -64,13 +36,13 @@ def fit(job: Job, progress: bool) -> tuple[KernelModel, Info]:
     y = np.zeros(points.shape[0]) if data.y is None else data.y
     duplicates = Duplicates.among(points, y, data.weight)
     twins = Duplicates.of_points(points).leader if duplicates.are_common() else None
-    table = _Rows(points, job.origin(), y, data.weight, duplicates, twins)
+    table = Table(points, job.origin(), y, data.weight, duplicates, twins)
     rows = {m: each[duplicates.weight[each] > 0] for m, each in enumerate(job.rows())}
     warm = None
     if given := job.warm_start(len(rows)):
         warm = {m: (duplicates.leader[given[0]], beta) for m, beta in enumerate(given[1].T)}
 
-    def attempt(dtype: np.dtype, before: Any) -> tuple[dict[int, _Solution], Info]:
+    def attempt(dtype: np.dtype, before: Any) -> tuple[dict[int, Solution], Info]:
         solutions, unsure, starts, spent = {}, rows, warm, np.zeros(len(rows), np.int32)
         if before:
             solutions, spent = before[0], before[1].steps
@@ -100,13 +72,13 @@ def fit(job: Job, progress: bool) -> tuple[KernelModel, Info]:
 
 def _solve_members(
     job: Job,
-    table: _Rows,
+    table: Table,
     progress: bool,
     rows: dict[int, np.ndarray],
     starts: dict[int, Any] | None,
     dtype: np.dtype,
     max_steps: int,
-) -> dict[int, _Solution]:
+) -> dict[int, Solution]:
     """Solve the members in `rows`, in queues side by side. All take one size, to compile once."""
     points, origin, twins = table.points, table.origin, table.twins
     unit = job.formulation.unit(job.data)
@@ -136,7 +108,7 @@ def _solve_members(
         unit=dtype.type(unit),
     )
 
-    def solve_queue(queue: list[int]) -> list[_Solution]:
+    def solve_queue(queue: list[int]) -> list[Solution]:
         padded = np.resize(queue, len(queues[0]))
         own, real = stack_rows([rows[m] for m in padded], size)
         box = job.box(padded[:, None], table.y[own], table.duplicates.weight[own] * real, dtype)
@@ -153,100 +125,36 @@ def _solve_members(
                 ]
             start = opposites.shift(cast(box, np.float64).feasible(start))
 
-        def run(**fields: Any) -> Outcome:
-            problems = replace(shared, cancelled=cancelled, **fields)
+        def run(box: Box, start: np.ndarray | None, tol: Any) -> Outcome:
+            problems = replace(shared, box=box, start=start, tol=tol, cancelled=cancelled)
             problem = qp_queue.Queue(problems, None if same_rows else own, np.int32(len(queue)))
-            state = solve(
-                solver.init, solver.step, problem, progress=progress and len(members) == 1
-            )
+            shown = progress and len(members) == 1
+            state = solve(solver.init, solver.step, problem, progress=shown)
             return Outcome(*map(np.asarray, state.outcomes))
 
-        def read(origin: Opposites, outcomes: Outcome) -> tuple[list[_Solution], Outcome]:
-            return _read(job, table, own, origin, outcomes, len(queue))
+        def run_closely(change: Box) -> Outcome:
+            return run(change, None if start is None else np.zeros_like(start), shared.tol / 3)
 
-        solutions, known = read(opposites, run(box=opposites.shifted_box(), start=start))
-        near = np.resize([_is_near_miss(each.info, job.tol) for each in solutions], len(padded))
-        if dtype != np.float32 or box.epsilon is not None or not near.any():
-            return solutions
-        # The residuals gathered rounding on the way. A short solve from the exact ones gathers next
-        # to none, and is the same program: that for the change of β.
-        onward = Opposites(box, known.beta)
-        lower, upper = (
-            np.where(near[:, None], onward.shift(bound), 0) for bound in (box.lower, box.upper)
+        outcomes = run(opposites.shifted_box(), start, shared.tol)
+        solutions, known = read(job, table, own, opposites, outcomes, len(queue))
+        other = None
+        if dtype == np.float32:
+            other = polished(solutions, known, box, job.tol, run_closely)
+        elif box.epsilon is not None and not all(s.info.converged for s in solutions):
+            # Targets that vary by less than `tol` are fitted by a constant, if by nothing better.
+            zeros = np.zeros_like(outcomes.beta)
+            other = (
+                Opposites.among(box, None),
+                outcomes._replace(beta=zeros, residuals=box.target, allowance=zeros),
+            )
+        return (
+            certified(solutions, read(job, table, own, *other, len(queue))[0])
+            if other
+            else solutions
         )
-        change = run(
-            box=Box(known.residuals.astype(dtype), lower, upper, None, box.group, box.sums),
-            start=None if start is None else np.zeros_like(start),
-            tol=shared.tol / 3,
-        )
-        allowance = near[:, None] * (known.allowance + change.allowance)
-        polished, _ = read(
-            onward, change._replace(allowance=allowance, steps=known.steps + change.steps)
-        )
-        return [
-            new if use else old for old, new, use in zip(solutions, polished, near, strict=False)
-        ]
 
     results = (
         in_parallel(solve_queue, queues, progress=progress) if count > 1 else [solve_queue(members)]
     )
     found = dict(zip(chain(*queues), chain(*results), strict=True))
     return {member: found[member] for member in members}
-
-
-def _is_near_miss(info: Info, tol: float) -> bool:
-    return info.status == Status.IMPRECISE and info.residual < _NEAR_MISS * tol
-
-
-@np.errstate(all="ignore")
-def _read(
-    job: Job, table: _Rows, rows: np.ndarray, opposites: Opposites, outcomes: Outcome, count: int
-) -> tuple[list[_Solution], Outcome]:
-    """The first `count` members' coefficients as the model will hold them, and their verdicts.
-
-    The outcomes come back too, in float64, with the residuals that the certificate computed afresh.
-    """
-    dtype, box, beta = outcomes.beta.dtype, opposites.box, opposites.restore(outcomes.beta)
-    residuals = outcomes.residuals.astype(np.float64)
-    biases = job.formulation.as_stored(box.bias(beta, residuals))
-    scale, bias = np.broadcast_arrays(*job.formulation.scale_and_bias(biases))
-
-    member, place = np.nonzero(beta)
-    value = beta[member, place]
-    fullness = value / np.where(value > 0, box.upper[member, place], box.lower[member, place])
-    source, support, share = table.duplicates.spread(rows[member, place], fullness, table.weight)
-    coef = (value[source] * share / scale[member[source]]).astype(dtype)
-    ends = np.searchsorted(member[source], np.arange(len(rows) + 1))
-    parts = [slice(*pair) for pair in pairwise(ends)]
-
-    scores, errors = box.target - residuals, outcomes.allowance.astype(np.float64)
-
-    def recompute(doubtful: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        hopeless = outcomes.status >= Status.OVERFLOW
-        for m in np.flatnonzero((doubtful.any(1) & ~hopeless)[:count]):
-            vectors = table.points, support[parts[m]], coef[parts[m]], table.origin
-            exact, error = rescore(job.kernel, job.data.X, rows[m, doubtful[m]], *vectors)
-            # These scores are exact, and a row's worst rounding seldom meets the worst violation.
-            scores[m, doubtful[m]], errors[m, doubtful[m]] = scale[m] * exact, scale[m] * error / 2
-        return scores, errors
-
-    outcomes = outcomes._replace(beta=beta, residuals=residuals)
-    unit = job.formulation.unit(job.data)
-    aim, tol = job.tol * unit, tolerance_for(job.tol, unit) if dtype == np.float32 else job.tol
-    certificate = certify(box, outcomes, biases, tol, recompute)
-    bias, violation = job.formulation.settle(bias.astype(dtype), certificate, aim)
-    objective = box.objective(beta, residuals) / scale**2
-    # Coefficients that fit only rounding errors are a worse start than none.
-    sound = np.fmin(violation, outcomes.allowance.max(1)) < 100 * aim
-    usable = np.where((sound & (certificate.status < Status.OVERFLOW))[:, None], beta, 0)
-    solutions = [
-        _Solution(
-            support[parts[m]],
-            coef[parts[m]],
-            dtype.type(bias[m]),
-            (rows[m], usable[m]),
-            Info(certificate.status[m], outcomes.steps[m], violation[m], objective[m]),
-        )
-        for m in range(count)
-    ]
-    return solutions, outcomes._replace(residuals=box.target - scores, allowance=2 * errors)

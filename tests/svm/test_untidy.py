@@ -153,3 +153,11 @@ def test_a_derivative_whose_solve_failed_is_nan():
     right = jnp.ones(4)
     assert nan_unless_solved(1e-4 * right, right, right) == 1
     assert np.isnan(nan_unless_solved(0.1 * right, right, right))
+
+
+def test_targets_within_tol_of_a_constant_are_fitted_as_by_libsvm_on_raw_timestamps():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(60, 3)) * [1e3, 2e8, 1] + [0, 1.7e12, 0]
+    y = 2e-6 * random.normal(size=60)
+    model, info = jc.svm.fit_regression(X, y, kernel=Linear(), C=5.0, epsilon=2e-7)
+    assert info.converged and abs(jc.predict(model, X) - y).max() < 1e-3
