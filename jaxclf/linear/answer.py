@@ -25,6 +25,7 @@ from jaxclf.solvers.newton.terms import Hinge, SquaredHinge, Squares
 __all__ = ["Answer", "differentiable", "read", "rescored"]
 
 _UNSURE_SHARE = 0.01
+_ON_MARGIN = 3e-5  # Several times what rounding leaves of a free row's slack.
 
 
 class Answer(NamedTuple):
@@ -133,7 +134,7 @@ def differentiable(objective: Objective, answer: Answer, state: State) -> Answer
     if not isinstance(objective.loss, Squares):  # Separated classes have no minimum to move.
         point = derivative_if(answer.value >= answer.floor, point)
     products = objective.matvec(point)
-    lost = _hides_kinks(objective, answer, point, products) | _wanders(objective, state, products)
+    lost = _hides_kinks(objective, answer, state, products) | _wanders(objective, state, products)
     lost &= is_differentiated(objective)
     answer = answer.turned(Status.CONVERGED, Status.IMPRECISE, lost)
     if _has_bias_interval(objective):
@@ -144,12 +145,18 @@ def differentiable(objective: Objective, answer: Answer, state: State) -> Answer
     )
 
 
-def _hides_kinks(objective: Objective, answer: Answer, point: Array, products: Array) -> Array:
+def _hides_kinks(objective: Objective, answer: Answer, state: State, products: Array) -> Array:
     """Whether rounding leaves it open which rows are on the margin, as a derivative must know."""
-    eps, total, weight = jnp.finfo(point.dtype).eps, objective.total, objective.weight
+    point, total, weight = answer.point, objective.total, objective.weight
+    eps = jnp.finfo(point.dtype).eps
     if objective.loss.kinked:
         # A gap bounds ½‖w - w*‖², which says nothing once it is as large as ½‖w‖².
         loose = objective.penalty(point, products) < 3 * (answer.residual + 3 * eps) * answer.value
+        # A row whose multiplier is off its bounds, but which is not on the margin, is unsettled.
+        slack = objective.loss.slack(state.products + state.point[:, -1:])
+        free = (weight > 0) & objective.loss.project(state.anchor + state.sigma * slack)[1]
+        astray = free & (abs(slack) > _ON_MARGIN)
+        loose |= total(1.0 * astray) > _UNSURE_SHARE * total(1.0 * free)
         # A tiny C draws the scores to within a few digits of each other.
         return loose | (total(weight * abs(products)) / total(weight) < eps**0.4)
     if isinstance(objective.loss, SquaredHinge):  # A large C draws rows close to the margin.

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, matmul
-from jaxclf.solvers.implicit import anchored, conjugate_gradients, differentiable
+from jaxclf.core.info import Status
+from jaxclf.solvers.implicit import anchored, conjugate_gradients, differentiable, is_differentiated
 from jaxclf.solvers.newton.designs import span
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.qp.derivative import nan_unless_solved
@@ -26,8 +27,8 @@ class _Parameters(NamedTuple):
 
 
 @jax.jit
-def attach_derivatives(objective: Objective, state: State) -> tuple[Array, Array]:
-    """`state.point` and `state.value`, as differentiable functions of `objective`."""
+def attach_derivatives(objective: Objective, state: State) -> tuple[Array, Array, Array]:
+    """`state.point` and `state.value` as differentiable functions of `objective`; and a status."""
     frozen, coefficients = jax.lax.stop_gradient(objective), state.point[:, :-1]
     present = frozen.weight > 0
     multiplier = -coefficients / jnp.where(present, frozen.weight, 1)
@@ -42,7 +43,13 @@ def attach_derivatives(objective: Objective, state: State) -> tuple[Array, Array
     slack = objective.design.matvec(moving) / 2 + state.point[:, -1:] - objective.loss.target
 
     point = jnp.concatenate([anchored(coefficients, moving), bias], axis=1)
-    return point, anchored(state.value, (moving * slack).sum())
+    # Scores that are within a few digits of each other leave it open which rows are on a margin.
+    share = frozen.weight / frozen.weight.sum()
+    spread = (share * abs(state.scores - (share * state.scores).sum(1, keepdims=True))).sum()
+    doubtful = (spread < jnp.finfo(spread.dtype).eps ** 0.4) & is_differentiated(objective)
+    doubtful &= state.status == Status.CONVERGED.value
+    status = jnp.where(doubtful, jnp.int32(Status.IMPRECISE), state.status)
+    return point, anchored(state.value, (moving * slack).sum()), status
 
 
 def _free(parameters: _Parameters) -> Array:

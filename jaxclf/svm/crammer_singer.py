@@ -221,10 +221,10 @@ def _solve(
     solved = replace(constant(objective), design=span(constant(objective.design)))
     problem = state_problem(solved, start, settings, _KERNEL_TOL, solved.design.width <= _FEW_ROWS)
     state = solve(transfer.init, transfer.step, problem, progress=settings.progress)
-    point, value = (
-        attach_derivatives(objective, state) if is_traced(state) else (state.point, state.value)
-    )
-    return on_host(point), Info(*map(on_host, (state.status, state.steps, state.residual, value)))
+    point, value, status = state.point, state.value, state.status
+    if is_traced(state):
+        point, value, status = attach_derivatives(objective, state)
+    return on_host(point), Info(*map(on_host, (status, state.steps, state.residual, value)))
 
 
 def _descend(
