@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-__all__ = ["CPU", "CUDA", "HOPPER", "OTHER", "Platform", "choices_of", "platform"]
+__all__ = ["ACCELERATOR", "CPU", "Platform", "choices_of", "platform"]
 
 
 class Platform(NamedTuple):
@@ -16,25 +16,20 @@ class Platform(NamedTuple):
     Attributes:
         is_cpu: a loop of small operations can be one piece of machine code, and kernel values
             cost more than launching the work on them.
-        has_block_kernel: SMO runs as one Mosaic GPU kernel.
-        loop_options: XLA's options for a solver's loop.
         step_work: the multiply-adds in a solver's step, after which it can be interrupted.
         active_rows: the most rows in a kernel SVM's active set.
         block_rows: the most variables that SMO solves at a time.
     """
 
     is_cpu: bool
-    has_block_kernel: bool
-    loop_options: tuple[tuple[str, Any], ...]
     step_work: float
     active_rows: int
     block_rows: int
 
 
-CPU = Platform(True, False, (), step_work=4e10, active_rows=4096, block_rows=1024)
-OTHER = Platform(False, False, (), step_work=2e12, active_rows=2**18, block_rows=1024)
-CUDA = OTHER
-HOPPER = CUDA._replace(has_block_kernel=True)
+CPU = Platform(is_cpu=True, step_work=4e10, active_rows=4096, block_rows=1024)
+# These sizes are reasoned, not measured.
+ACCELERATOR = Platform(is_cpu=False, step_work=2e12, active_rows=2**18, block_rows=1024)
 
 _chosen = jax.make_user_context(None)
 
@@ -46,7 +41,7 @@ def platform() -> Platform:
 
 @contextlib.contextmanager
 def choices_of(chosen: Platform) -> Iterator[None]:
-    """Make another kind of device's choices in this thread, to test them or to compile for it."""
+    """Make another kind of device's choices in this thread, to test them."""
     with _chosen(chosen):
         yield
 
@@ -55,8 +50,4 @@ def choices_of(chosen: Platform) -> Iterator[None]:
 def _of(device: Any) -> Platform:
     if device is None or isinstance(device, str):
         device = jax.local_devices(backend=device)[0]
-    if device.platform == "cpu":
-        return CPU
-    if not device.device_kind.startswith("NVIDIA"):
-        return OTHER
-    return HOPPER if device.compute_capability.startswith("9.") else CUDA
+    return CPU if device.platform == "cpu" else ACCELERATOR

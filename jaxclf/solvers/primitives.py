@@ -62,11 +62,10 @@ def maxima(*arrays: Array) -> tuple[Array, ...]:
     )
 
 
-def tagged(values: Array, positions: Array | None = None) -> Array:
+def tagged(values: Array) -> Array:
     """Integers ordered nearly as `values` are, with each one's position in its low bits."""
     keys = _ordered_bits(values)
-    positions = jnp.arange(len(values), dtype=jnp.int32) if positions is None else positions
-    return keys & ~_position_mask(len(values)) | positions.astype(keys.dtype)
+    return keys & ~_position_mask(len(values)) | jnp.arange(len(values), dtype=keys.dtype)
 
 
 def position(tag: Array, size: int) -> Array:

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 from sklearn.svm import SVC
 
 import jaxclf as jc
-from jaxclf.core.platform import CPU, OTHER, choices_of
+from jaxclf.core.platform import ACCELERATOR, CPU, choices_of
 from jaxclf.kernels import RBF, Laplacian, Linear, Polynomial, Precomputed, Sigmoid
 from tests.svm.reference import dual_objective, full_coefficients, optimality_gap, two_blobs
 
@@ -62,7 +62,7 @@ def test_every_level_of_the_solver_reaches_the_optimum(n, width, cache_mb):
 
 
 @pytest.mark.parametrize("cache_mb", [1024, 1], ids=["all rows active", "active sets"])
-@choices_of(OTHER)
+@choices_of(ACCELERATOR)
 def test_an_accelerators_choices_reach_the_optimum(cache_mb):
     X, y = two_blobs(0, n=2500)
     model, info = jc.svm.fit(X, y, kernel=RBF(0.3), cache_mb=cache_mb)
@@ -74,7 +74,7 @@ def test_members_in_lockstep_equal_members_in_turn(way, X3, y3):
     def objectives(C):
         return jc.multiclass.one_vs_one(jc.svm.fit)(X3, y3, C=C)[1].objective
 
-    with choices_of(OTHER):
+    with choices_of(ACCELERATOR):
         in_lockstep = way(objectives)(10.0)
     np.testing.assert_allclose(in_lockstep, objectives(10.0), 1e-4)
 
