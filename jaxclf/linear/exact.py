@@ -1,5 +1,6 @@
 """The default way to fit a linear model: state its `Objective`, and run Newton's method."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from jaxclf.core.loop import solve
 from jaxclf.core.mesh import row_shards
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.linear import least_norm
-from jaxclf.linear.answer import differentiable, read, rescored
+from jaxclf.linear.answer import Answer, differentiable, read, rescored
 from jaxclf.linear.criterion import Criterion
 from jaxclf.linear.feature_design import feature_design
 from jaxclf.linear.frame import Frame, spans_rows
@@ -34,6 +35,7 @@ _DEFAULT_TOL = 1e-4
 _WIDE = 1024
 # Conjugate gradients there that need more steps than these are better replaced.
 _ROW_SPACE_STEPS = 200
+_FIRST_STAGE = 32
 # A cell that is this many times the median one.
 _GIANT = 1e4
 #: A sparse matrix of up to this many cells may be expanded.
@@ -82,11 +84,15 @@ def fit_exactly(
         if impatient:
             most = min(problem.max_steps // 2, _ROW_SPACE_STEPS)
             problem = replace(problem, max_steps=_cast(most, dtype))
-        posed = _in_row_space(problem) if in_rows else problem
-        state = solve(newton.init, newton.step, posed, progress=settings.progress)
         # A basis certifies nearly dependent columns better than a repair does, so it comes first.
         repairs = careful or staged or dtype == np.float32
-        answer = read(problem, state, in_rows=in_rows, repairs=repairs)
+
+        def run(problem: NewtonProblem) -> tuple[Answer, newton.State]:
+            posed = _in_row_space(problem) if in_rows else problem
+            state = solve(newton.init, newton.step, posed, progress=settings.progress)
+            return read(problem, state, in_rows=in_rows, repairs=repairs), state
+
+        answer, state = _in_stages(run, problem) if free and careful and not small else run(problem)
         if impatient:
             answer = answer.turned(Status.MAX_STEPS, Status.STALLED)
         if free and (not is_sparse(X) if staged else careful and not spans_rows(given)):
@@ -104,6 +110,24 @@ def fit_exactly(
 
     first_dtype = np.float64 if lopsided or (not staged and (tight or (free and d >= n))) else dtype
     return with_enough_digits(attempt, first_dtype, retry_float64=not lopsided)
+
+
+def _in_stages(
+    run: Callable[[NewtonProblem], tuple[Answer, newton.State]], problem: NewtonProblem
+) -> tuple[Answer, newton.State]:
+    """`run` for a few steps, and then for twice as many each time, until it ends by itself.
+
+    Without a penalty only the repair after a run can certify, and rows that can be separated would
+    keep one run gaining next to nothing for hundreds of steps.
+    """
+    spent, limit = 0, int(problem.max_steps)
+    while True:
+        steps = min(max(spent, _FIRST_STAGE), limit - spent)
+        answer, state = run(replace(problem, max_steps=problem.max_steps.dtype.type(steps)))
+        answer, spent = answer._replace(steps=answer.steps + spent), spent + steps
+        if spent >= limit or not (answer.status == Status.MAX_STEPS).any():
+            return answer, state
+        problem = replace(problem, start=answer.point)
 
 
 def _has_giants(X: Any) -> bool:
@@ -125,6 +149,8 @@ def _with_rounding(problem: NewtonProblem, frame: Frame, model_dtype: Any) -> Ne
     """`problem`, told how the model that is returned will round."""
     eps, dtype = np.finfo(model_dtype).eps, problem.objective.weight.dtype
     offsets = frame.offsets(problem.objective.design.width)
+    if problem.objective.loss.kinked:  # All rows share this error, so it does not average out.
+        offsets = 3 * offsets
     # A perfect fit says nothing of the rank, so it is left to the attempt that has a basis.
     resolution = dtype.type(eps * (dtype == model_dtype))
     return replace(problem, offset_rounding=_cast(eps / 2 * offsets, dtype), resolution=resolution)

@@ -206,3 +206,28 @@ def test_a_gradient_is_doubted_where_the_objective_is_flat_and_the_scores_are_no
         with jax.enable_x64(True):
             expected = (score(1.01, X)[0] - score(0.99, X)[0]) / 0.02
         assert not converged or slope == pytest.approx(expected, rel=0.02, abs=1e-6)
+
+
+def test_the_rounding_of_a_timestamps_bias_is_allowed_for_at_a_huge_c():
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        X = random.normal(size=(120, 4))
+        y = np.sign(X[:, 0] + X[:, 1])
+        X[:, 2] = 1.7e9 + 8000 * X[:, 2]
+        X[:, 1] += X[:, 2]
+        model, info = jc.svm.fit_linear(X, y, C=1e7)
+        violations = np.maximum(1 - y * (X.astype(np.longdouble) @ model.w + model.b), 0)
+        assert model.w @ model.w / 2 + 1e7 * violations.sum() <= info.objective * (1 + 2e-4)
+
+
+def test_partly_separable_classes_are_certified_without_chasing_the_separated_rows():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3000, 12))
+    y = X[:, 0] + random.normal(size=3000) > 0
+    X[:, -1] = y * (random.random(3000) < 0.1) * np.exp(4 * random.normal(size=3000))
+    with jax.enable_x64(True):
+        _, info = jc.linear.fit_logistic(X, y, C=np.inf)
+        rest = X[:, -1] == 0
+        _, least = jc.linear.fit_logistic(X[rest, :-1], y[rest], C=np.inf)
+    assert info.converged and info.steps <= 64
+    assert info.objective == pytest.approx(least.objective, rel=2e-4)

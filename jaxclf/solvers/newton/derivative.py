@@ -26,6 +26,7 @@ _MOST_ROUNDS = 30
 _GROWTH, _SLOW_SHARE = 10, 0.2
 # The largest relative change in the last round at which the solution is trusted.
 _SETTLED = 3e-3
+_VANISHED = 3e-4
 
 
 class _Parameters(NamedTuple):
@@ -42,8 +43,9 @@ class _Round(NamedTuple):
     #: The length of the last change of the multipliers, and the larger relative change of the two.
     move: Array
     unrest: Array
-    #: The longest step so far: if the kink leaves the point no freedom, it shrinks to rounding.
-    peak: Array
+    #: The lengths of the step in the scores and in the weights, and their largest so far.
+    sizes: Array
+    peaks: Array
     count: Array
 
 
@@ -123,7 +125,8 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
         )
         found = newton(in_point, jnp.sqrt(eps))
         step, change = last.step + found.step, found.products + found.step[:, -1:]
-        size = length(objective.matvec(step) + step[:, -1:])
+        in_weights = jnp.sqrt(objective.total(step**2))
+        sizes = jnp.stack([length(objective.matvec(step) + step[:, -1:]), in_weights])
         if kink:
             shift = sigma * free_part(change if loss.kinked else found.step) - push
             multiplier = last.multiplier + shift - (slip - free_part(slip))
@@ -132,9 +135,9 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
             unrest = ratio(move, mass)
             slow = (move > _SLOW_SHARE * last.move) & (unrest > _SETTLED)
             sigma = jnp.where(slow, _GROWTH * sigma, sigma)
-        peak = jnp.maximum(last.peak, size)
-        unrest = jnp.maximum(unrest, ratio(length(change), peak))
-        return _Round(step, multiplier, sigma, move, unrest, peak, last.count + 1)
+        peaks = jnp.maximum(last.peaks, sizes)
+        unrest = jnp.maximum(unrest, ratio(length(change), peaks[0]))
+        return _Round(step, multiplier, sigma, move, unrest, sizes, peaks, last.count + 1)
 
     def is_improving(pair: tuple[_Round, Array]) -> Array:
         last, before = pair
@@ -145,13 +148,18 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
 
     far = objective.total(point) * 0 + jnp.inf
     step, multiplier = jax.tree.map(jnp.zeros_like, right_side)
-    start = _Round(step, multiplier, parameters.sigma, far, far, jnp.zeros_like(far), jnp.int32(0))
+    zeros = jnp.zeros((2, *far.shape), far.dtype)
+    start = _Round(step, multiplier, parameters.sigma, far, far, zeros, zeros, jnp.int32(0))
     last, _ = jax.lax.while_loop(
         is_improving, lambda pair: (improve(pair[0]), pair[0].unrest), (start, far)
     )
     trust = jnp.where(last.unrest <= _SETTLED, 1, jnp.nan).astype(point.dtype)
     # A weight on its kink is known exactly, however little it shows in the scores.
     step = jnp.where(free, right_side[1], last.step) if objective.lasso else last.step
+    if loss.kinked:
+        # If the kinks leave the point no freedom, the step shrinks to rounding, which a large C
+        # would magnify.
+        step = jnp.where((last.sizes < _VANISHED * last.peaks).all(0), 0, step)
     return jax.tree.map(lambda part: trust * part, (step, last.multiplier))
 
 
