@@ -149,8 +149,10 @@ def _with_rounding(problem: NewtonProblem, frame: Frame, model_dtype: Any) -> Ne
     """`problem`, told how the model that is returned will round."""
     eps, dtype = np.finfo(model_dtype).eps, problem.objective.weight.dtype
     offsets = frame.offsets(problem.objective.design.width)
-    if problem.objective.loss.kinked:  # All rows share this error, so it does not average out.
-        offsets = 3 * offsets
+    if problem.objective.loss.kinked:
+        # All rows share the bias's error, so it does not average out; and each term that joins a
+        # large partial sum adds its own rounding.
+        offsets = (3 + len(offsets) ** 0.5) * offsets
     # A perfect fit says nothing of the rank, so it is left to the attempt that has a basis.
     resolution = dtype.type(eps * (dtype == model_dtype))
     return replace(problem, offset_rounding=_cast(eps / 2 * offsets, dtype), resolution=resolution)
