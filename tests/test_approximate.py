@@ -53,6 +53,7 @@ def test_any_other_fit_gets_the_features_whole(X3, y3):
 
 
 @pytest.mark.parametrize(("combinator", "cache_mb"), [(nystrom, 0), (fourier, 256)])
+@pytest.mark.slow
 def test_gradients_in_the_kernel_match_finite_differences(X3, y3, combinator, cache_mb):
     def loss(gamma):
         fit = combinator(jc.linear.fit_logistic, 16, key=KEY)

@@ -100,6 +100,7 @@ def test_every_order_can_be_traced(name):
     list(zip(itertools.cycle(NAMES), [o for o in ORDERS if o != ("grad", "vmap")])),
     ids=lambda value: value if isinstance(value, str) else "_of_".join(value),
 )
+@pytest.mark.slow
 def test_an_order_equals_concrete_fits_and_their_differences(name, order):
     check(name, order)
 

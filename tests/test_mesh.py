@@ -52,10 +52,13 @@ FITS = {
     "one-vs-one": (jc.multiclass.one_vs_one(jc.svm.fit), "three", 1e-5),
     "one-vs-rest": (jc.multiclass.one_vs_rest(jc.linear.fit_logistic), "three", 1e-4),
 }
+QUICK = "kernel SVM", "softmax", "naive Bayes", "network", "one-vs-one"
 
 
 @on_four_devices
-@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in FITS]
+)
 def test_sharded_fit_reaches_the_objective_of_one_device(name, mesh):
     fit, kind, tolerance = FITS[name]
     X, targets = problem(5003 if name == "kernel SVM" else 2003)
@@ -104,8 +107,9 @@ def test_sharded_members_and_folds_use_every_device(mesh, X3, y3):
 
 
 @pytest.mark.skipif(jax.device_count("cpu") == 4, reason="the tests above run directly")
-def test_four_devices(request):
-    command = [sys.executable, "-m", "pytest", __file__, "-q", "-k", "test_sharded"]
+@pytest.mark.parametrize("tier", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+def test_four_devices(request, tier):
+    command = [sys.executable, "-m", "pytest", __file__, "-q", "-k", "test_sharded", "-m", tier]
     run = subprocess.run(
         command,
         env=CPU | {"JAX_NUM_CPU_DEVICES": "4"},
@@ -116,6 +120,7 @@ def test_four_devices(request):
     assert run.returncode == 0 and "skipped" not in run.stdout, run.stdout
 
 
+@pytest.mark.slow
 def test_two_processes_that_each_load_their_own_rows(request):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

@@ -22,6 +22,7 @@ def pictures_of_a_clean_run(notebook):
 
 
 @notebooks
+@pytest.mark.slow
 def test_a_run_draws_the_stored_pictures_without_a_warning(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(path, 4)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxclf as jc
-from jaxclf.core.platform import CPU, CUDA, choices_of, platform
+from jaxclf.core.platform import ACCELERATOR, CPU, choices_of, platform
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxclf.ConvergenceWarning")
 
@@ -232,6 +232,6 @@ def test_a_concrete_fit_makes_the_cpus_choices_beside_an_accelerator():
         seen.append(platform())
         return 1.0
 
-    with choices_of(CUDA):
+    with choices_of(ACCELERATOR):
         jc.perceptron.fit(*problem(0), rate=jax.tree_util.Partial(rate), epochs=1)
     assert set(seen) == {CPU}

@@ -8,6 +8,7 @@ from experiments.published import ROWS, main, markdown
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_every_row_runs_without_data_and_single_rows_merge(tmp_path, capsys):
     path = tmp_path / "results.json"
     assert main(["--quick", "--json", str(path)]) == 0

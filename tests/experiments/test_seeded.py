@@ -7,6 +7,7 @@ from experiments import label_errors, learned_features, noise_columns, scaling
 
 
 @pytest.mark.parametrize("experiment", [label_errors, learned_features, noise_columns])
+@pytest.mark.slow
 def test_quick_mode_writes_its_figures(experiment, tmp_path):
     experiment.main(["--quick", "--json", str(tmp_path / "results.json")])
     results = json.loads((tmp_path / "results.json").read_text())

@@ -10,6 +10,7 @@ def test_every_model_of_the_command_line_is_swept():
     assert sweep.CASES.keys() == RECIPES.keys()
 
 
+@pytest.mark.slow
 def test_quick_mode_times_each_interface_at_the_peers_accuracy(tmp_path, capsys):
     path = tmp_path / "sweep.json"
     sweep.main(["--quick", "--json", str(path)])

@@ -12,9 +12,12 @@ from experiments.untidy.__main__ import main
 from experiments.untidy.trial import Finding, gradient_error
 
 CASES = campaign.all_cases()
-SLICE = [
-    *(f"linear: {fit}, small" for fit in ("least squares", "logistic, L1", "Crammer-Singer")),
-    *(f"kernel: {fit}, rbf, 60 x 6" for fit in ("C-SVC", "nu-SVC", "SVR")),
+SLICE = ["linear: logistic, L1, small", "kernel: C-SVC, rbf, 60 x 6"] + [
+    pytest.param(name, marks=pytest.mark.slow)
+    for name in (
+        *(f"linear: {fit}, small" for fit in ("least squares", "Crammer-Singer")),
+        *(f"kernel: {fit}, rbf, 60 x 6" for fit in ("nu-SVC", "SVR")),
+    )
 ]
 
 

@@ -53,6 +53,7 @@ def assert_gradient_matches(gradient, function, point, directions):
 
 
 @pytest.mark.parametrize("name", FITS)
+@pytest.mark.slow
 def test_gradients_in_c_weights_and_rows(name, X5, y3):
     (fit, classes), rng = FITS[name], np.random.default_rng(0)
     function = functools.partial(outcome, fit, y3 % classes)

@@ -29,6 +29,7 @@ INFEASIBLE = dict.fromkeys(
 
 
 @estimator_checks(NuSVC(), expected=WEIGHT_EQUIVALENCE | INFEASIBLE)
+@pytest.mark.slow
 def test_scikit_learns_checks_of_nu(estimator, check):
     check(estimator)
 

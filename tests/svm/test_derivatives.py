@@ -60,6 +60,7 @@ FITS = {
 
 
 @pytest.mark.parametrize("name", FITS)
+@pytest.mark.slow
 def test_every_parameter_of_every_formulation(float64, name):
     def function(p):
         kernel = RBF(p["gamma"])
