@@ -43,3 +43,16 @@ def fused[Function: Callable[..., Any]](function: Function) -> Function:
         return jax.lax.optimization_barrier(results)[0]
 
     return cast(Function, call)
+
+
+def fused_loop[T](condition: Callable[[T], Any], body: Callable[[T], T], value: T) -> T:
+    """`lax.while_loop`, for use inside a `fused` function that reads large arrays.
+
+    XLA takes the kernel apart again if a loop's body has independent operations on such arrays, so
+    here the body is one call.
+    """
+
+    def as_one_call(value: T) -> T:
+        return set_xla_metadata(jax.jit(body)(value), xla_cpu_small_call="true", inlineable="false")
+
+    return jax.lax.while_loop(condition, as_one_call if platform().is_cpu else body, value)

@@ -17,6 +17,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxclf.core.arrays import Array
+from jaxclf.core.fuse import fused_loop
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse_rows import SparseRows
@@ -202,7 +203,7 @@ def _present(
             guess=jnp.uint32(0),
             wrong=jnp.bool(False),
         )
-        position, clock, _, left, guess, wrong = jax.lax.while_loop(
+        position, clock, _, left, guess, wrong = fused_loop(
             lambda scan: ~scan.wrong & unfinished(scan.position, scan.clock), next_row, first
         )
         row, portion = row_at(position - 1), jnp.minimum(left, 1)
@@ -214,7 +215,7 @@ def _present(
 
     position, used, time = place
     lazy = (None, None) if problem.penalty is None else (jnp.ones_like(time), jnp.zeros_like(time))
-    position, clock, used, learner = jax.lax.while_loop(
+    position, clock, used, learner = fused_loop(
         lambda carry: unfinished(*carry[:2]),
         correct_next_mistake,
         (position, _Clock(time, *lazy), used, learner),
@@ -321,7 +322,7 @@ def _over_blocks(X: SparseRows, row: Array, function: Any, result: Array) -> Arr
 
     if X.longest <= BLOCK:
         return next_block((X.starts[row], result))[1]
-    return jax.lax.while_loop(lambda carry: carry[0] < end, next_block, (X.starts[row], result))[1]
+    return fused_loop(lambda carry: carry[0] < end, next_block, (X.starts[row], result))[1]
 
 
 def _add_row(

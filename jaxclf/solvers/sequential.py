@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
-from jaxclf.core.fuse import fused
+from jaxclf.core.fuse import fused, fused_loop
 
 __all__ = ["add", "load", "repeat", "sequential", "store", "when"]
 
@@ -28,8 +28,10 @@ def sequential[T](function: Callable[..., T]) -> Callable[..., T]:
 
 def when[T](condition: Array, function: Callable[[T], T], value: T) -> T:
     """`function(value)` if `condition`, else `value`; in place, where `lax.cond` would copy."""
-    _, result = jax.lax.while_loop(
-        lambda carry: carry[0], lambda carry: (False, function(carry[1])), (condition, value)
+    _, result = fused_loop(
+        lambda carry: carry[0],
+        lambda carry: (jnp.bool(False), function(carry[1])),
+        (condition, value),
     )
     return result
 

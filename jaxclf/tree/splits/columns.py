@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, namespace
+from jaxclf.core.fuse import fused_loop
 from jaxclf.solvers.sequential import add, repeat, sequential, store, when
 from jaxclf.tree.splits.criteria import DECREASE, FEATURE, PLACE, Best, Level, Rules, cost, tie
 
@@ -171,14 +172,14 @@ def _scan(
         slot = level.slot_of[row := _row(entries[position])]
         best, skip = score(slot, row, best, seen)
         seen = seen._replace(skip=store(seen.skip, slot, skip))
-        return best, jax.lax.while_loop(skippable, take, (position, run, seen))
+        return best, fused_loop(skippable, take, (position, run, seen))
 
     def score_above_minimum(slot: Array, best: Array) -> Array:
         due = (seen.skip[slot] <= 0) & (seen.rows[slot] > 0) & (seen.rows[slot] < nodes.rows[slot])
         return when(due, lambda best: score(slot, -1, best, seen)[0], best)
 
-    first = best, jax.lax.while_loop(skippable, take, (start, start, seen))
-    best, (_, _, seen) = jax.lax.while_loop(lambda carry: carry[1][0] < stop, score_and_skip, first)
+    first = best, fused_loop(skippable, take, (start, start, seen))
+    best, (_, _, seen) = fused_loop(lambda carry: carry[1][0] < stop, score_and_skip, first)
     return repeat(level.size, score_above_minimum, best), seen
 
 
