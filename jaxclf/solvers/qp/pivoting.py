@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
-from jaxclf.core.fuse import fused
+from jaxclf.core.fuse import fused, fused_loop
 from jaxclf.kernels.products import weighted_sum
 from jaxclf.solvers.primitives import at, maxima, position, tagged, totals
 from jaxclf.solvers.qp.box import Box, midpoint
@@ -121,5 +121,5 @@ def pivot_block(
         jnp.int32(0),
         limit > 0,
     )
-    end = jax.lax.while_loop(lambda state: state[-1] & (state[-2] < limit), move, start)
+    end = fused_loop(lambda state: state[-1] & (state[-2] < limit), move, start)
     return end[0], end[-2]
