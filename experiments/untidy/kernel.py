@@ -207,6 +207,8 @@ def _slope(name: str, kernel: str, train: Any, test: Any, unit: Any, direction: 
 def _gradient(name: str, kernel: str, rows: int, width: int, rng: Generator) -> list[Finding]:
     """The slope in log gamma or in the log of the setting, against concrete float64 fits."""
     problem, detail = _draw(rng, name, rows, width, _HELD_OUT)
+    # Where nu is a whole number of rows the bias jumps, and rounding nu would choose the side.
+    problem = problem._replace(setting=problem.setting * rng.uniform(0.95, 1))
     train, test = problem.rows(slice(rows)), problem.rows(slice(rows, None))
     unit = problem.setting * train.weight.sum() if name == "one-class" else problem.y.std()
     direction = np.eye(2, dtype=np.float32)[1 if kernel == "linear" else rng.integers(2)]
@@ -216,7 +218,7 @@ def _gradient(name: str, kernel: str, rows: int, width: int, rng: Generator) -> 
         return [Finding("gradient", False, np.nan, detail=detail)]
 
     def loss(t: float) -> float:
-        tol = 1e-7 * (min(unit, 1) if name in ("SVR", "one-class") else 1)
+        tol = 1e-9 * (min(unit, 1) if name in ("SVR", "one-class") else 1)
         with jax.enable_x64(True):
             model, info = _fit(name, kernel, _moved(train.rounded(), direction, t, np.exp), tol=tol)
             value = float(_held_out_loss(name, model, test.rounded(), unit, np))

@@ -60,12 +60,13 @@ def gradient_error(
 ) -> float:
     """How far `slope` is from the finite difference of `function` at 0, relatively; NaN at a kink.
 
+    At a kink, the differences to either side, at `step` and a tenth of it, do not all agree.
     A slope under a thousandth of the function's value, or a millionth of its `unit`, counts as
     that much.
     """
-    left, middle, right = (function(t) for t in (-step, 0.0, step))
-    before, after = (middle - left) / step, (right - middle) / step
-    size = max(abs(before + after) / 2, 1e-3 * abs(middle), 1e-6 * unit)
-    if not abs(after - before) < GRADIENT_SLACK * size:
+    middle, steps = function(0.0), step * np.array([-1, 1, -0.1, 0.1])
+    slopes = np.array([function(t) - middle for t in steps]) / steps
+    size = max(abs(slopes[:2].mean()), 1e-3 * abs(middle), 1e-6 * unit)
+    if not np.ptp(slopes) < GRADIENT_SLACK * size:
         return np.nan
-    return abs(slope - (before + after) / 2) / size
+    return abs(slope - slopes[:2].mean()) / size

@@ -26,7 +26,7 @@ _MOST_ROUNDS = 30
 _GROWTH, _SLOW_SHARE = 10, 0.2
 # The largest relative change in the last round at which the solution is trusted.
 _SETTLED = 3e-3
-_VANISHED = 3e-4
+_VANISHED = 2e-5
 
 
 class _Parameters(NamedTuple):
@@ -78,8 +78,11 @@ def _conditions(solution: Any, parameters: _Parameters) -> tuple[Array, Any]:
         moved = multiplier - stop_gradient(multiplier)
         projected, free = kink.project(parameters.argument + moved)
         position = scores if objective.loss.kinked else point
-        along = _free_part(free, objective)(position - stop_gradient(position) + moved)
-        in_multiplier = _mass(objective) * (along - moved)
+        free_part = _free_part(free, objective)
+        # Apart, and projected twice, or the multipliers' rounding would swamp a small change of scores.
+        bound = moved - free_part(moved)
+        off_kink = free_part(position - stop_gradient(position))
+        in_multiplier = _mass(objective) * (off_kink - (bound - free_part(bound)))
     slope = projected if objective.loss.kinked else objective.loss.derivatives(scores)[0]
     in_point = objective.rmatvec(objective.weight * slope) + objective.ridge_gradient(point)
     return in_point + projected if objective.lasso else in_point, in_multiplier
