@@ -13,6 +13,7 @@ from jaxclf.core.info import Info, Status
 from jaxclf.core.invalid import derivative_if
 from jaxclf.linear.bias import middle_bias
 from jaxclf.linear.frame import Frame
+from jaxclf.solvers.face import hides_kinks
 from jaxclf.solvers.implicit import anchored, is_differentiated
 from jaxclf.solvers.newton.certificate import primal_at, snapped
 from jaxclf.solvers.newton.derivative import attach_derivatives
@@ -25,7 +26,8 @@ from jaxclf.solvers.newton.terms import Hinge, SquaredHinge, Squares
 __all__ = ["Answer", "differentiable", "read", "rescored"]
 
 _UNSURE_SHARE = 0.01
-_ON_MARGIN = 3e-5  # Several times what rounding leaves of a free row's slack.
+# Nearly dependent rows on the margin leave other scores this much less certain than their own.
+_AMPLIFIED = 1000
 
 
 class Answer(NamedTuple):
@@ -134,7 +136,7 @@ def differentiable(objective: Objective, answer: Answer, state: State) -> Answer
     if not isinstance(objective.loss, Squares):  # Separated classes have no minimum to move.
         point = derivative_if(answer.value >= answer.floor, point)
     products = objective.matvec(point)
-    lost = _hides_kinks(objective, answer, state, products) | _wanders(objective, state, products)
+    lost = _is_unsettled(objective, answer, state, products) | _wanders(objective, state, products)
     lost &= is_differentiated(objective)
     answer = answer.turned(Status.CONVERGED, Status.IMPRECISE, lost)
     if _has_bias_interval(objective):
@@ -145,20 +147,19 @@ def differentiable(objective: Objective, answer: Answer, state: State) -> Answer
     )
 
 
-def _hides_kinks(objective: Objective, answer: Answer, state: State, products: Array) -> Array:
+def _is_unsettled(objective: Objective, answer: Answer, state: State, products: Array) -> Array:
     """Whether rounding leaves it open which rows are on the margin, as a derivative must know."""
     point, total, weight = answer.point, objective.total, objective.weight
     eps = jnp.finfo(point.dtype).eps
     if objective.loss.kinked:
         # A gap bounds ½‖w - w*‖², which says nothing once it is as large as ½‖w‖².
         loose = objective.penalty(point, products) < 3 * (answer.residual + 3 * eps) * answer.value
-        # A row whose multiplier is off its bounds, but which is not on the margin, is unsettled.
         slack = objective.loss.slack(state.products + state.point[:, -1:])
         free = (weight > 0) & objective.loss.project(state.anchor + state.sigma * slack)[1]
-        astray = free & (abs(slack) > _ON_MARGIN)
-        loose |= total(1.0 * astray) > _UNSURE_SHARE * total(1.0 * free)
-        # A tiny C draws the scores to within a few digits of each other.
-        return loose | (total(weight * abs(products)) / total(weight) < eps**0.4)
+        # Free rows are on the margin, so their slack shows how well the scores are known.
+        axis = None if objective.loss.coupled else 1
+        astray = jnp.where(free, abs(slack), 0).max(axis, keepdims=True, initial=eps)
+        return loose | hides_kinks(objective, slack, free, _AMPLIFIED * astray)
     if isinstance(objective.loss, SquaredHinge):  # A large C draws rows close to the margin.
         sign, bias = objective.loss.target, point[:, -1:]
         slack, counted = sign * (sign - products - bias), weight * abs(sign)

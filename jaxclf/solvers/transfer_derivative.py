@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, matmul
 from jaxclf.core.info import Status
+from jaxclf.solvers.face import BLUR, hides_kinks
 from jaxclf.solvers.implicit import anchored, conjugate_gradients, differentiable, is_differentiated
 from jaxclf.solvers.newton.designs import span
 from jaxclf.solvers.newton.objective import Objective
@@ -43,11 +44,10 @@ def attach_derivatives(objective: Objective, state: State) -> tuple[Array, Array
     slack = objective.design.matvec(moving) / 2 + state.point[:, -1:] - objective.loss.target
 
     point = jnp.concatenate([anchored(coefficients, moving), bias], axis=1)
-    # Scores that are within a few digits of each other leave it open which rows are on a margin.
-    share = frozen.weight / frozen.weight.sum()
-    spread = (share * abs(state.scores - (share * state.scores).sum(1, keepdims=True))).sum()
-    doubtful = (spread < jnp.finfo(spread.dtype).eps ** 0.4) & is_differentiated(objective)
-    doubtful &= state.status == Status.CONVERGED.value
+    band = BLUR * (state.residual + BLUR * jnp.finfo(point.dtype).eps)
+    free = _free(jax.lax.stop_gradient(parameters)) > 0
+    doubtful = hides_kinks(frozen, frozen.loss.slack(state.scores), free, band).any()
+    doubtful &= is_differentiated(objective) & (state.status == Status.CONVERGED.value)
     status = jnp.where(doubtful, jnp.int32(Status.IMPRECISE), state.status)
     return point, anchored(state.value, (moving * slack).sum()), status
 

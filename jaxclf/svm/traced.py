@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, pad_rows, working_dtype
-from jaxclf.core.info import Info
+from jaxclf.core.info import Info, Status
 from jaxclf.core.lanes import in_turn_on_cpu
 from jaxclf.core.loop import solve
 from jaxclf.core.members import stack_rows
@@ -18,7 +18,7 @@ from jaxclf.core.sparse import dense
 from jaxclf.solvers.implicit import is_differentiated
 from jaxclf.solvers.qp import solver as qp
 from jaxclf.solvers.qp.certificate import Certificate, certify, tolerance_for
-from jaxclf.solvers.qp.derivative import with_derivatives
+from jaxclf.solvers.qp.derivative import hides_face, with_derivatives
 from jaxclf.solvers.qp.recheck import recheck
 from jaxclf.solvers.qp.sharded import on_own_rows
 from jaxclf.solvers.qp.state import Outcome
@@ -96,10 +96,13 @@ def _solve(problem: qp.QP) -> tuple[Array, Array, Array, Array, Certificate]:
         tolerance_for(fixed.tol, fixed.unit),
         lambda doubtful: _run(_recheck, (True, True), fixed, outcome.beta, doubtful),
     )
+    doubtful = hides_face(fixed.box, outcome) | (certificate.violation > fixed.tol * fixed.unit)
+    doubtful &= moving & (certificate.status == Status.CONVERGED.value)
+    status = jnp.where(doubtful, jnp.int32(Status.IMPRECISE), certificate.status)
     beta, biases, objective = with_derivatives(
         problem.kernel, problem.points, problem.box, outcome.beta, outcome.residuals
     )
-    return beta, biases, objective, outcome.steps, certificate
+    return beta, biases, objective, outcome.steps, certificate._replace(status=status)
 
 
 def _iterate(problem: qp.QP) -> Outcome:

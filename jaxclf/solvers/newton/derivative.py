@@ -79,7 +79,7 @@ def _conditions(solution: Any, parameters: _Parameters) -> tuple[Array, Any]:
         projected, free = kink.project(parameters.argument + moved)
         position = scores if objective.loss.kinked else point
         free_part = _free_part(free, objective)
-        # Apart, and projected twice, or the multipliers' rounding would swamp a small change of scores.
+        # Kept apart and projected twice, or the multipliers' rounding would swamp the scores.
         bound = moved - free_part(moved)
         off_kink = free_part(position - stop_gradient(position))
         in_multiplier = _mass(objective) * (off_kink - (bound - free_part(bound)))

@@ -16,8 +16,10 @@ from jaxclf.core.lanes import most_in_any_lane
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import kernel_matmul, weighted_sum
+from jaxclf.solvers.face import BLUR, is_blurred
 from jaxclf.solvers.implicit import conjugate_gradients, differentiable
 from jaxclf.solvers.qp.box import Box
+from jaxclf.solvers.qp.state import Outcome
 
 # The free block is factorised at the first of these sizes that holds it; past the last, it is
 # solved without being formed.
@@ -80,6 +82,20 @@ def with_derivatives(
     middle = bias + (middle - jax.lax.stop_gradient(middle))
     objective = _objective(fixed.objective(beta, residuals), face, result[order])
     return result, jnp.where((groups * free).any(1), implied, middle), objective
+
+
+def hides_face(box: Box, outcome: Outcome) -> Array:
+    """Whether the solver's gap and rounding leave it open which variables are free."""
+    beta, taking_part = outcome.beta, box.lower < box.upper
+    rise, fall = box.slopes(beta, outcome.residuals - box.spread(box.bias(beta, outcome.residuals)))
+    gap = rise.max(initial=0) - fall.min(initial=0)
+    rounding = jnp.where(jnp.isfinite(outcome.allowance), outcome.allowance, 0)
+    # What rounding leaves over in a sum is no free variable.
+    lowest, highest = box.limits(beta)
+    crumb = jnp.finfo(beta.dtype).eps * jnp.linalg.norm(beta)
+    free = box.is_free(beta) & (jnp.minimum(beta - lowest, highest - beta) > BLUR * crumb)
+    slack = jnp.maximum(rise, -fall)
+    return is_blurred(slack, free, taking_part & ~free, BLUR * (gap + rounding))
 
 
 @jax.custom_jvp
