@@ -28,6 +28,7 @@ __all__ = ["Answer", "differentiable", "read", "rescored"]
 _UNSURE_SHARE = 0.01
 # Nearly dependent rows on the margin leave other scores this much less certain than their own.
 _AMPLIFIED = 1000
+_LEAK = 5e-5  # As a share of the weights.
 
 
 class Answer(NamedTuple):
@@ -153,7 +154,12 @@ def _is_unsettled(objective: Objective, answer: Answer, state: State, products: 
     eps = jnp.finfo(point.dtype).eps
     if objective.loss.kinked:
         # A gap bounds ½‖w - w*‖², which says nothing once it is as large as ½‖w‖².
-        loose = objective.penalty(point, products) < 3 * (answer.residual + 3 * eps) * answer.value
+        penalty = objective.penalty(point, products)
+        loose = penalty < 3 * (answer.residual + 3 * eps) * answer.value
+        if objective.loss.coupled:
+            # Some classes may be held fast while others move, and Xᵀα's rounding then leaks across.
+            noise = eps**2 * total((weight * state.multiplier) ** 2 * state.norms)
+            loose |= noise > _LEAK**2 * 2 * penalty
         slack = objective.loss.slack(state.products + state.point[:, -1:])
         free = (weight > 0) & objective.loss.project(state.anchor + state.sigma * slack)[1]
         # Free rows are on the margin, so their slack shows how well the scores are known.
