@@ -11,6 +11,7 @@ Here α is the solver's own, moved just enough to sum to 0; `repair` finds a bet
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, namespace
@@ -88,7 +89,9 @@ def _blur(problem: NewtonProblem, point: Array, products: Array, norms: Array) -
     else:
         # Outputs may differ in size, but share what the columns' units make of their weights.
         size = abs(weights).max(1, keepdims=True)
-        terms = size * jnp.sqrt(objective.design.norms(ratio(abs(weights), size).max(0)))
+        lengths = objective.design.norms(ratio(abs(weights), size).max(0))
+        # Without the barrier XLA reads the rows again for each output.
+        terms = size * jnp.sqrt(jax.lax.optimization_barrier(lengths))
         offset = jnp.sqrt(row_sums((offsets[:-1] * weights) ** 2))
     return eps * (terms + abs(point[:, -1:])) + offset + offsets[-1]
 

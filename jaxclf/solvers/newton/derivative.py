@@ -169,4 +169,4 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
 def _newton(objective: Objective, curvature: Array, stiffness: Array) -> Any:
     # A bias that no row bends is free to stay where it is.
     idle_bias = (1 + curvature.max()) / jnp.finfo(curvature.dtype).eps
-    return newton_system(objective, curvature, stiffness, idle_bias)
+    return newton_system(objective, curvature, stiffness, idle_bias).solve

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array, matmul, round_up
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel, kernel_matmul
+from jaxclf.solvers.newton.reductions import product
 
 __all__ = ["Dense", "Gram", "KernelRows", "RowSpace", "Span", "Sparse", "span"]
 
@@ -36,12 +37,10 @@ class Dense:
         return self.X.size
 
     def matvec(self, weights: Array) -> Array:
-        return matmul(self.X, weights.T).T
+        return product(self.X, weights.T).T
 
     def rmatvec(self, gradient: Array) -> Array:
-        if len(gradient) == 1:  # XLA's matrix-vector product takes up to twice as long.
-            return (self.X * gradient.T).sum(0, keepdims=True)
-        return matmul(gradient, self.X)
+        return product(gradient, self.X)
 
     def squared(self) -> Dense:
         return Dense(self.X**2)
@@ -119,7 +118,7 @@ class Gram(RowSpace):
         return self.K.size
 
     def matvec(self, coefficients: Array) -> Array:
-        return matmul(coefficients, self.K)
+        return product(coefficients, self.K)
 
     def norms(self) -> Array:
         return jnp.diagonal(self.K)

@@ -1,5 +1,6 @@
 """Newton directions, by preconditioned conjugate gradients."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,7 +9,14 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
-from jaxclf.solvers.newton.hessian import hessian_product, preconditioner, ratio, score_diagonal
+from jaxclf.solvers.newton.hessian import (
+    Factor,
+    factorise,
+    hessian_product,
+    preconditioner,
+    ratio,
+    score_diagonal,
+)
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.reductions import class_sums, row_sums
 
@@ -27,22 +35,37 @@ class Direction(NamedTuple):
     settled: Array
 
 
+class System(NamedTuple):
+    """`solve(right_side, accuracy)`, and the factor that preconditions it."""
+
+    solve: Callable[[Array, Array], Direction]
+    factor: Factor | None
+
+
 def newton_system(
-    objective: Objective, curvature: Array, stiffness: Array, idle_bias: Array
-) -> Callable[[Array, Array], Direction]:
-    """Factorise once, and return `solve(right_side, accuracy)` for the Hessian given by:
+    objective: Objective,
+    curvature: Array,
+    stiffness: Array,
+    idle_bias: Array,
+    earlier: Factor | None = None,
+    renew: Array = True,
+) -> System:
+    """Factorise once, to solve with the Hessian given by:
 
     Args:
         curvature: (m, n) weighted second derivatives of the loss; (1, n) if outputs share them.
         stiffness: the diagonal that the penalties add, to broadcast against a point.
         idle_bias: the curvature to assume for a bias that has none.
+        earlier, renew: the factor of a similar Hessian, which serves unless `renew` is true.
     """
     coupled, eps = objective.loss.coupled, jnp.finfo(curvature.dtype).eps
     diagonal = score_diagonal(curvature, objective.loss)
     in_bias = row_sums(diagonal)
     is_bias = jnp.arange(objective.design.width + 1) == objective.design.width
     stiffness = jnp.where(is_bias, jnp.where(in_bias > 0, eps * in_bias, idle_bias), stiffness)
-    invert, exact, columns = preconditioner(objective, curvature, diagonal, stiffness)
+    anew = functools.partial(factorise, objective, curvature, diagonal, stiffness)
+    factor = anew() if earlier is None else jax.lax.cond(renew, anew, lambda: earlier)
+    invert, exact, columns = preconditioner(objective, curvature, diagonal, stiffness, factor)
     # Along dependent columns, rounding would otherwise be divided by rounding.
     stiffness = jnp.where(stiffness > 0, stiffness, eps * columns)
     hvp = hessian_product(curvature, objective.loss)
@@ -108,7 +131,7 @@ def newton_system(
             lambda cg: ~cg.found.settled.all() & (cg.count < most), iterate, start
         ).found
 
-    return solve
+    return System(solve, factor)
 
 
 class _Iteration(NamedTuple):

@@ -1,7 +1,7 @@
 """The Hessian: products with it, and an inverse of as much of it as pays."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,12 @@ from jaxclf.solvers.newton.reductions import class_sums, row_sums
 from jaxclf.solvers.newton.terms import Term
 
 __all__ = [
+    "Factor",
     "bias_solver",
+    "factorise",
     "hessian_product",
     "is_factorised",
+    "lasting_factor",
     "preconditioner",
     "ratio",
     "score_diagonal",
@@ -79,28 +82,71 @@ def _has_blocks(design: Any, outputs: int) -> bool:
     return isinstance(design, Dense) and size <= _WIDEST and outputs * size**2 <= _FACTOR_ENTRIES
 
 
-def preconditioner(
+class Factor(NamedTuple):
+    """The Cholesky factors of a stack of matrices, each for an equal share of the outputs."""
+
+    #: (count, size, size) lower factors, once rows and columns are multiplied by `scale`.
+    lower: Array
+    scale: Array
+    #: (count, size) the loss's part of the diagonal, and (count,) whether it is the Hessian's own.
+    columns: Array
+    exact: Array
+
+    def solve(self, residual: Array) -> Array:
+        count, size = self.scale.shape
+        columns = (self.scale[:, None] * residual.reshape(count, -1, size)).mT
+        solution = jax.scipy.linalg.cho_solve((self.lower, True), columns)
+        return (self.scale[:, None] * solution.mT).reshape(residual.shape)
+
+
+def factorise(
     objective: Objective, curvature: Array, diagonal: Array, stiffness: Array
+) -> Factor | None:
+    """As much of the Hessian as pays: all of it, a block for each output, or nothing."""
+    design, bias, coupled = objective.design, objective.bias, objective.loss.coupled
+    if not _has_blocks(design, len(stiffness)):
+        return None
+    if coupled and is_factorised(objective):
+        hessian, exact = _coupled_hessian(design.X, bias, curvature, diagonal)
+        return _stack_of_one(_cholesky(hessian, stiffness.ravel(), exact))
+
+    def block(each: tuple[Array, Array]) -> Factor:
+        # Without the coupling the blocks are rough anyway, so that a smaller sample will do.
+        hessian, exact = _hessian(design.X, bias, each[0], _ROWS_PER_UNKNOWN // (1 + coupled))
+        return _cholesky(hessian, each[1], exact & (not coupled))
+
+    return jax.lax.map(block, (diagonal, stiffness))
+
+
+def lasting_factor(objective: Objective) -> Factor | None:
+    """Room for a factor that is worth keeping from one step to the next, or None.
+
+    The blocks of a smooth, coupled loss cost more than the rest of a step, and are rough anyway.
+    """
+    loss, count, size = objective.loss, len(objective.loss.target), objective.design.width + 1
+    if objective.kink or not _has_blocks(objective.design, count) or is_factorised(objective):
+        return None
+    lower = jnp.zeros((count, size, size), loss.target.dtype)
+    return Factor(lower, lower[:, 0], lower[:, 0], jnp.zeros(count, bool))
+
+
+def preconditioner(
+    objective: Objective, curvature: Array, diagonal: Array, stiffness: Array, factor: Factor | None
 ) -> tuple[Callable[[Array], tuple[Array, Array]], Any, Array]:
     """An approximate inverse that gives a step and its matvec; whether it is exact; and about the
     diagonal that the loss gives the Hessian."""
-    design, bias, coupled = objective.design, objective.bias, objective.loss.coupled
-    if not _has_blocks(design, len(stiffness)):
+    if factor is None:
         columns = 0 * stiffness[:, :-1]
-        if not isinstance(design, RowSpace):
-            columns = design.squared().rmatvec(diagonal)
+        if not isinstance(objective.design, RowSpace):
+            columns = objective.design.squared().rmatvec(diagonal)
         invert = _diagonal_solver(objective, curvature, columns, stiffness)
         return invert, False, jnp.pad(columns, ((0, 0), (0, 1)))
-    if coupled and is_factorised(objective):
-        hessian, exact = _coupled_hessian(design.X, bias, curvature, diagonal)
-        solve = _cholesky_solver(hessians := hessian[None], stiffness.reshape(1, -1))
-    else:
-        # Without the coupling the blocks are rough anyway, so that a smaller sample will do.
-        depth = _ROWS_PER_UNKNOWN // (2 if coupled else 1)
-        hessians, exact = jax.lax.map(lambda row: _hessian(design.X, bias, row, depth), diagonal)
-        solve, exact = _cholesky_solver(hessians, stiffness), False if coupled else exact[:, None]
-    columns = jnp.diagonal(hessians, axis1=1, axis2=2).reshape(stiffness.shape)
-    return lambda residual: (step := solve(residual), objective.matvec(step)), exact, columns
+    exact = factor.exact[:1] if objective.loss.coupled else factor.exact
+    return (
+        lambda residual: (step := factor.solve(residual), objective.matvec(step)),
+        exact[:, None],
+        factor.columns.reshape(stiffness.shape),
+    )
 
 
 def bias_solver(curvature: Array, coupled: bool, stiffness: Array = 0) -> Callable[[Array], Array]:
@@ -109,7 +155,8 @@ def bias_solver(curvature: Array, coupled: bool, stiffness: Array = 0) -> Callab
         return lambda residual: ratio(residual, row_sums(curvature) + stiffness)
     shares = class_shares(curvature)
     among = jnp.fill_diagonal(-matmul(curvature, shares.T), 0, inplace=False)
-    return _cholesky_solver(among[None], (stiffness - among.sum(1, keepdims=True)).T)
+    diagonal = (stiffness - among.sum(1, keepdims=True))[:, 0]
+    return _stack_of_one(_cholesky(among, diagonal, np.True_)).solve
 
 
 def _diagonal_solver(
@@ -136,31 +183,28 @@ def _diagonal_solver(
     return solve
 
 
-def _cholesky_solver(hessians: Array, stiffness: Array) -> Callable[[Array], Array]:
-    """Solve with a stack of matrices, each for an equal share of the outputs."""
-    count, size = stiffness.shape
-    diagonal = jnp.diagonal(hessians, axis1=1, axis2=2) + stiffness
-    scale = ratio(1, jnp.sqrt(diagonal))[:, :, None]
-    scaled = hessians * scale * scale.mT
+def _cholesky(hessian: Array, stiffness: Array, exact: Array) -> Factor:
+    """The factor of one matrix with `stiffness` added to its diagonal, not yet in a stack."""
+    columns = jnp.diagonal(hessian)
+    scale = ratio(1, jnp.sqrt(columns + stiffness))
 
-    def factorise(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        damped = jnp.where(jnp.eye(size, dtype=bool), 1 + carry[1], scaled)
-        return jax.lax.linalg.cholesky(damped, symmetrize_input=False), 100 * carry[1]
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        is_diagonal = jnp.eye(len(scale), dtype=bool)
+        damped = jnp.where(is_diagonal, 1 + carry[1], hessian * scale * scale[:, None])
+        return jax.lax.linalg.cholesky(damped.T, symmetrize_input=False), 100 * carry[1]
 
     # Rounding can make a nearly singular matrix indefinite; then the damping must grow.
-    damping = jnp.asarray(jnp.finfo(scaled.dtype).eps ** 0.8, scaled.dtype)
-    factor, _ = jax.lax.while_loop(
-        lambda carry: jnp.isnan(carry[0][:, -1, -1]).any() & (carry[1] < 1e3),
-        factorise,
-        (jnp.full_like(scaled, jnp.nan), damping),
+    damping = jnp.asarray(jnp.finfo(scale.dtype).eps ** 0.8, scale.dtype)
+    lower, _ = jax.lax.while_loop(
+        lambda carry: jnp.isnan(carry[0][-1, -1]) & (carry[1] < 1e3),
+        attempt,
+        (jnp.full_like(hessian, jnp.nan), damping),
     )
+    return Factor(lower, scale, columns, exact)
 
-    def solve(residual: Array) -> Array:
-        columns = scale * residual.reshape(count, -1, size).mT
-        solution = scale * jax.scipy.linalg.cho_solve((factor, True), columns)
-        return solution.mT.reshape(residual.shape)
 
-    return solve
+def _stack_of_one(factor: Factor) -> Factor:
+    return jax.tree.map(lambda leaf: leaf[None], factor)
 
 
 def _hessian(X: Array, bias: bool, curvature: Array, depth: int) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Sums and maxima of (m, n) arrays, in the forms that XLA runs fastest on the CPU."""
+"""Products, sums and maxima of (m, n) arrays, in the forms that XLA runs fastest on the CPU."""
 
 import functools
 
@@ -6,15 +6,26 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, matmul
 
-__all__ = ["class_maxima", "class_sums", "row_sums"]
+__all__ = ["class_maxima", "class_sums", "product", "row_sums"]
 
 # A reduction over up to this many long vectors takes ten times as long as it should.
 _FEW_CLASSES = 16
+_LONG_ROW = 80
+
+
+def product(A: Array, B: Array) -> Array:
+    """`A @ B`. At full precision XLA's own product with one vector takes up to eight times as long."""
+    if len(A) == 1:
+        return (A.T * B).sum(0, keepdims=True)
+    if B.shape[1] == 1 and len(B) >= _LONG_ROW:
+        return (A * B.T).sum(1, keepdims=True)
+    return matmul(A, B)
 
 
 def row_sums(terms: Array) -> Array:
-    """(m, 1) sums over the rows. At middling lengths a product is faster."""
-    if not 2**12 < terms.shape[1] <= 2**16:  # Beyond that it would also gather too much rounding.
+    """(m, 1) sums over the rows. For one vector of middling length a product is faster."""
+    # Beyond that length it would also gather too much rounding.
+    if len(terms) > 1 or not 2**12 < terms.shape[1] <= 2**16:
         return terms.sum(1, keepdims=True)
     return matmul(terms, jnp.ones((terms.shape[1], 1), terms.dtype))
 

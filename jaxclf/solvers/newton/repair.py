@@ -116,7 +116,7 @@ def _round(objective: Objective, point: Array, answer: Primal, last: _Round) -> 
     noise = jnp.where(idle | (diagonal + ridge == 0) & (gradient == 0), 0, noise)
 
     stiffness = jnp.where(idle, _RIGID * diagonal, floor)
-    solve = newton_system(objective, weight * room, stiffness, 0)
+    solve = newton_system(objective, weight * room, stiffness, 0).solve
     unexplained, shaky = abs(gradient) + noise, np.False_
     rest = _cost(objective, unexplained, floor)
     if not in_float64:

@@ -19,7 +19,7 @@ from jaxclf.core.pytree import pytree
 from jaxclf.solvers.newton.certificate import Dual, snapped
 from jaxclf.solvers.newton.designs import RowSpace
 from jaxclf.solvers.newton.direction import Direction, newton_system
-from jaxclf.solvers.newton.hessian import is_factorised
+from jaxclf.solvers.newton.hessian import Factor, is_factorised, lasting_factor
 from jaxclf.solvers.newton.line_search import find_root
 from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.progress import Record, estimate, longest_wait, verify
@@ -73,6 +73,8 @@ class State:
     sigma: Array
     last_gap: Array
     record: Record
+    #: The last preconditioner, if it serves for two steps.
+    factor: Factor | None
     #: Whether `products` are to be recomputed, rid of the rounding that their updates gathered.
     refresh: Array
     status: Array
@@ -112,6 +114,7 @@ def init(problem: NewtonProblem) -> State:
         sigma=sigma,
         last_gap=zero,
         record=Record.first(problem),
+        factor=lasting_factor(objective),
         refresh=warm,
         status=jnp.int32(Status.RUNNING),
         steps=jnp.int32(0),
@@ -156,12 +159,15 @@ def step(problem: NewtonProblem, state: State) -> State:
     )
 
     def advance() -> State:
-        direction = _direction(objective, state, running, gradient, curvature, lasso.curvature)
+        direction, factor = _direction(
+            objective, state, running, gradient, curvature, lasso.curvature
+        )
         length, reached = _search_line(objective, state, direction)
         moved = replace(
             state,
             point=point + length * direction.step,
             products=products + length * direction.products,
+            factor=state.factor and factor,
             last_step=jnp.where(running, direction.step, state.last_step),
             record=_count_step(record, length, direction.decrease, direction.settled),
         )
@@ -192,8 +198,8 @@ def _direction(
     gradient: Array,
     curvature: Array,
     lasso_curvature: Array,
-) -> Direction:
-    """The Newton direction of each running problem, and zero for the others."""
+) -> tuple[Direction, Factor | None]:
+    """The Newton direction of each running problem, zero for the others; and its preconditioner."""
     if len(curvature) == len(running) or objective.lasso:
         curvature = curvature * running
     stiffness = objective.ridge + lasso_curvature
@@ -202,8 +208,9 @@ def _direction(
         distance = jnp.maximum(abs(state.point), lasso.C / (state.sigma * state.unit))
         damping = jnp.minimum(state.record.residual, 0.1) * lasso.C
         stiffness += jnp.where(distance > 0, damping / distance, 0)
-    solve = newton_system(objective, curvature, stiffness, _idle_bias(objective, state))
-    return solve(jnp.where(running, -gradient, 0), _accuracy(objective, state.record))
+    idle_bias, renew = _idle_bias(objective, state), state.steps % 2 == 1
+    solve, factor = newton_system(objective, curvature, stiffness, idle_bias, state.factor, renew)
+    return solve(jnp.where(running, -gradient, 0), _accuracy(objective, state.record)), factor
 
 
 def _accuracy(objective: Objective, record: Record) -> Array:
