@@ -14,7 +14,7 @@ _LONG_ROW = 80
 
 
 def product(A: Array, B: Array) -> Array:
-    """`A @ B`. At full precision XLA's own product with one vector takes up to eight times as long."""
+    """`A @ B`. At full precision XLA's product with one vector is up to eight times slower."""
     if len(A) == 1:
         return (A.T * B).sum(0, keepdims=True)
     if B.shape[1] == 1 and len(B) >= _LONG_ROW:
