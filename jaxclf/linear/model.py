@@ -56,7 +56,7 @@ class LinearModel(Model):
         ):
             return self
         with np.errstate(over="ignore"):
-            cancels = is_far(abs(X[:_SAMPLE]) @ abs(self.w))
+            cancels = is_far(abs(X[:_SAMPLE]) @ abs(self.w).reshape(len(self.w), -1).max(1))
         return replace(self, _exact=True) if cancels else self
 
     def scores(self, X: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import as_leaf, bucket, gather_rows, round_up, working_dtype
+from jaxclf.core.arrays import bucket, gather_rows, round_up, working_dtype
 from jaxclf.core.certify import may_be_rounding, with_enough_digits
 from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve, to_device
@@ -67,7 +67,7 @@ def fit(job: Job, progress: bool) -> tuple[KernelModel, Info]:
     entries = np.concatenate(support), member, np.concatenate(coef)
     with np.errstate(all="ignore"):  # An overflow is reported by the status.
         bias = np.array(biases)
-        return pack(job, points, table.origin, entries, as_leaf(bias), twins is not None), info
+        return pack(job, points, table.origin, entries, bias, twins is not None), info
 
 
 def _solve_members(

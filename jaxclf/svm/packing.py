@@ -45,7 +45,9 @@ def pack(
     # Padding repeats a real row, so its kernel values are as finite as the others.
     filled = np.where(rows < 0, rows.max(initial=0), rows)
     vectors = gather_rows(points, filled, len(rows), bias.dtype, origin)
-    leaves = as_leaf(vectors), as_leaf(coef), bias, origin, row_numbers(rows, len(place))
+    if job.members is not None:  # Otherwise `single` has yet to drop their member axis.
+        coef, bias = as_leaf(coef), as_leaf(bias)
+    leaves = as_leaf(vectors), coef, bias, origin, row_numbers(rows, len(place))
     return KernelModel(job.kernel, *leaves, data.X.shape[1], data.classes, layout)
 
 

@@ -191,7 +191,7 @@ def _catch_up(qp: QP, state: State) -> State:
         points, change, moved = qp.shards.gather((take(points, rows), take(change, rows), moved))
         moved, order = jax.lax.top_k(moved, len(moved))
     kernel, own = qp.kernel, qp.points
-    if n > 2**16:  # With fewer rows this saves less than it takes to compile.
+    if n > 2**15:  # With fewer rows this saves less than it takes to compile.
         kernel, own, points = kernel.prepared(own, points)
 
     def subtract(carry: tuple[Array, Array]) -> tuple[Array, Array]:
