@@ -28,6 +28,7 @@ __all__ = ["Answer", "differentiable", "read", "rescored"]
 _UNSURE_SHARE = 0.01
 # Nearly dependent rows on the margin leave other scores this much less certain than their own.
 _AMPLIFIED = 1000
+_ON_MARGIN = 2e-5  # Several times what rounding leaves of a free row's slack.
 _LEAK = 5e-5  # As a share of the weights.
 
 
@@ -162,6 +163,9 @@ def _is_unsettled(objective: Objective, answer: Answer, state: State, products: 
             loose |= noise > _LEAK**2 * 2 * penalty
         slack = objective.loss.slack(state.products + state.point[:, -1:])
         free = (weight > 0) & objective.loss.project(state.anchor + state.sigma * slack)[1]
+        loose |= total(1.0 * (free & (abs(slack) > _ON_MARGIN))) > _UNSURE_SHARE * total(1.0 * free)
+        # With no free row to restore Σ α y = 0, any change of the weights is a kink.
+        loose |= objective.bias & (total(1.0 * free) == 0) & is_differentiated(weight)
         # Free rows are on the margin, so their slack shows how well the scores are known.
         axis = None if objective.loss.coupled else 1
         astray = jnp.where(free, abs(slack), 0).max(axis, keepdims=True, initial=eps)
