@@ -1,6 +1,7 @@
 """Classifiers for many classes, made of any binary fit."""
 
 import functools
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from jaxclf.core.advice import speaking_for
 from jaxclf.core.arrays import (
     Array,
     as_leaf,
+    is_staged,
     is_traced,
     lenient,
     map_tiles,
@@ -37,6 +39,7 @@ from jaxclf.core.types import Labels, Matrix
 
 __all__ = ["OneVsOne", "OneVsRest", "Stack", "one_vs_one", "one_vs_rest"]
 
+_SIGNS = Classes(np.array([-1, 1]))
 _ABSENT_SCORE = -1e30
 _PAIR_SCORES_AT_ONCE = 2**23
 
@@ -203,7 +206,7 @@ class _EnsembleFit(Fit):
         inner = self.member.abilities
         path = None if inner.ensemble else inner.path
         self.abilities = replace(
-            inner, task=always("labels"), members=None, path=path, ensemble=kind
+            inner, task=always("labels"), members=None, member=None, path=path, ensemble=kind
         )
 
     def __call__(self, X: Matrix, y: Labels | None = None, **options: Any) -> tuple[Any, Info]:
@@ -238,39 +241,62 @@ class _EnsembleFit(Fit):
 def _fit_each(
     fit: Fit, data: Data, members: Members, *, init: Stack | None = None, **options: Any
 ) -> tuple[Stack, Info]:
-    """Train the members by one `lax.map` of `fit`."""
+    """Train the members in turn if `fit` can, which keeps Ctrl-C; or else by one `lax.map`."""
     rows = None if members.negative is None or is_traced(data.y) else stack_rows(members.rows(data))
+    each = np.arange(len(members.positive)), rows, init and init.models
 
     def arrays(dtype: Any) -> tuple[Any, ...]:
         X, weight = (array.astype(dtype) for array in (dense(data.X), data.weight))
-        return X, data.y, weight, members, rows, init and init.models
+        return X, data.y, weight, members, each
 
-    models, info = run_staged(_map_members, fit, arrays, safe_dtype(data), options)
+    if fit.abilities.member and not is_staged(data, init, options):
+        models, info = _in_turn(fit.abilities.member, data, members, each, options)
+    else:
+        models, info = run_staged(_map_members, fit, arrays, safe_dtype(data), options)
     return Stack(map_arrays(as_leaf, models), data.X.shape[1]), jax.tree.map(on_host, info)
 
 
-def _map_members(
-    fit: Fit,
-    X: Array,
-    y: Array,
-    weight: Array,
-    members: Members,
-    rows: Any,
-    init: Any,
-    **options: Any,
+def _in_turn(
+    fit_member: FitFunction, data: Data, members: Members, each: Any, options: dict[str, Any]
 ) -> tuple[Model, Info]:
-    def fit_member(each: tuple[Array, Any, Any]) -> tuple[Model, Info]:
-        member, own, start = each
-        chosen, real = (slice(None), 1) if own is None else own
-        sign = members.sign(member, y[chosen])
-        share = weight[chosen] * real * (sign != 0)
-        # A pair of two absent classes never votes, but its fit must not fail.
-        share = jnp.where(share.any(), share, 1)
-        warm = {} if start is None else {"init": start}
-        labels = jnp.where(sign > 0, 1, -1)
-        # A fit needs both labels, so a row without weight stands in for an absent class.
-        spare = (labels == labels[0]).all() & (jnp.arange(len(labels)) == share.argmin())
-        labels, share = jnp.where(spare, -labels, labels), jnp.where(spare, 0, share)
+    results = []
+    for member in range(len(members.positive)):
+        own = map_arrays(operator.itemgetter(member), each)
+        chosen, is_positive, weight, warm = _member_problem(data.y, data.weight, members, own)
+        problem = replace(
+            data,
+            X=data.X[chosen],
+            y=is_positive.astype(data.y.dtype),
+            weight=weight,
+            classes=_SIGNS,
+        )
+        results.append(fit_member(problem, **warm, **options))
+    with jax.enable_x64(True):  # With all their digits.
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+
+
+def _map_members(
+    fit: Fit, X: Array, y: Array, weight: Array, members: Members, each: Any, **options: Any
+) -> tuple[Model, Info]:
+    def fit_member(own: Any) -> tuple[Model, Info]:
+        chosen, is_positive, share, warm = _member_problem(y, weight, members, own)
+        labels = jnp.where(is_positive, 1, -1)
         return fit(X[chosen], labels, sample_weight=share, classes=(-1, 1), **warm, **options)
 
-    return jax.lax.map(fit_member, (jnp.arange(len(members.positive)), rows, init))
+    return jax.lax.map(fit_member, each)
+
+
+def _member_problem(
+    y: Array, weight: Array, members: Members, own: Any
+) -> tuple[Any, Array, Array, dict[str, Any]]:
+    """One member's rows, which of them are positive, their weights, and its warm start."""
+    xp, (member, rows, start) = namespace(y, weight, own), own
+    chosen, real = (slice(None), 1) if rows is None else rows
+    sign = members.sign(member, y[chosen])
+    share, is_positive = weight[chosen] * real * (sign != 0), sign > 0
+    # A pair of two absent classes never votes, but its fit must not fail.
+    share = xp.where(share.any(), share, 1)
+    # A fit needs both labels, so a row without weight stands in for an absent class.
+    spare = (is_positive == is_positive[0]).all() & (xp.arange(len(sign)) == share.argmin())
+    warm = {} if start is None else {"init": start}
+    return chosen, is_positive ^ spare, xp.where(spare, 0, share), warm

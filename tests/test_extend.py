@@ -64,7 +64,8 @@ def test_it_gets_padding(example, X3, y3, compilations):
     assert not compilations
 
 
-def test_it_gets_ctrl_c(example, X3, y3, monkeypatch):
+@pytest.mark.parametrize("wrap", [lambda fit: fit, jc.multiclass.one_vs_rest])
+def test_it_gets_ctrl_c(example, wrap, X3, y3, monkeypatch):
     step, started = example["step"], threading.Event()
 
     def endless(problem, state):
@@ -81,7 +82,7 @@ def test_it_gets_ctrl_c(example, X3, y3, monkeypatch):
     try:
         with pytest.raises(KeyboardInterrupt):
             threading.Thread(target=interrupt, daemon=True).start()
-            example["fit_medians"](X3, y3 == 2)
+            wrap(example["fit_medians"])(X3, y3 == 2)
     finally:
         signal.signal(signal.SIGINT, previous)
 
@@ -102,6 +103,38 @@ def test_it_gets_ensembles_and_grids(example, ensemble, X3, y3):
         ensemble(example["fit_medians"]), X3, y3, {"smoothing": [1.0]}
     )
     assert search.best_score > 0.6 and search.info.converged.shape == (3,)
+
+
+def test_its_members_are_the_plain_fits_and_get_checkpoints(example, X3, y3, tmp_path):
+    X, fit = X3 + 1.7e9, example["fit_medians"]
+    with jc.checkpoint(tmp_path):
+        model, info = jc.multiclass.one_vs_one(fit)(X, y3)
+    assert info.converged.all() and len(list(tmp_path.iterdir())) == 3
+    plain = jc.decision_function(fit(X[20:], y3[20:])[0], X)
+    assert_allclose(jc.decision_function(model.members, X)[:, 2], plain, atol=1e-3)
+
+
+def test_an_authors_slips_are_named(example, X3, y3):
+    def body(rows, *, size=1):
+        return Certain(), jc.Info(0, 0, 0.0, 0.0)
+
+    @jc.pytree
+    class Certain(jc.Model):
+        classes = (0, 1)
+
+        def scores(self, X):
+            return X[:, 0]
+
+        def probabilities(self, scores):
+            return scores
+
+    with pytest.raises(TypeError, match="Did you mean 'size'"):
+        jc.extend.driven("binary", checks={"sise": jc.extend.positive})(body)
+    fit = jc.extend.driven("binary", checks={"size": lambda name, value: value > 0})(body)
+    with pytest.raises(ValueError, match="size=-1 fails the check of body"):
+        fit(X3, y3 == 2, size=-1)
+    with pytest.raises(ValueError, match=r"Certain\.probabilities must give a column"):
+        jc.predict_proba(Certain(), X3)
 
 
 def test_a_fit_looks_like_a_function():

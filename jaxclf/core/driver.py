@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jaxclf.core.advice import refuse_unknown, speaking_for
 from jaxclf.core.arrays import lenient, working_dtype
 from jaxclf.core.certify import with_enough_digits
-from jaxclf.core.data import Data
+from jaxclf.core.data import Data, require
 from jaxclf.core.digits import split_like
 from jaxclf.core.docstrings import with_arguments
 from jaxclf.core.fit import Abilities, Fit, Options, Task
@@ -59,7 +59,7 @@ def driven(
 
     Args:
         task: what `y` holds: "binary", "labels", "targets" or "rows"; or `(y, options)` to that.
-        checks: for an option's name, a test such as `positive`.
+        checks: for an option's name, `(name, value)` to whether it is valid, such as `positive`.
         padded: the body gets `Rows`, not `Data`, and runs again in float64 if its status says that
             rounding may have stopped it.
         centred: those rows lose their centre first, in float64.
@@ -119,7 +119,9 @@ class _Driven(Fit):
         self.__doc__ = with_arguments(body.__doc__, plan.settings, shared)
         keywords = frozenset(list(self.__signature__.parameters)[2:])
         members = self._fit_members if plan.solves_members else None
-        self.abilities = Abilities(keywords, plan.task_of, members, **abilities)
+        member = functools.partial(self._fit_members, members=None) if plan.padded else None
+        self.abilities = Abilities(keywords, plan.task_of, members, member, **abilities)
+        refuse_unknown(self.__name__, keywords, plan.checks)
         self._body, self._plan = body, plan
 
     def __call__(self, X: Matrix, y: Labels | None = None, **options: Any) -> tuple[Any, Info]:
@@ -143,14 +145,15 @@ class _Driven(Fit):
         model = split_like(model, options.get("init"))
         return model, conclude(info, data.valid, self.abilities.ends_at_limit(options))
 
-    def _fit_members(self, data: Data, members: Members, **options: Any) -> tuple[Any, Info]:
+    def _fit_members(self, data: Data, members: Members | None, **options: Any) -> tuple[Any, Info]:
         refuse_unknown(self.__name__, self.abilities.keywords, options)
         return self._run(data, members, options)
 
     def _run(self, data: Data, members: Members | None, options: Any) -> tuple[Any, Info]:
         plan, valid = self._plan, True
         for name in options.keys() & plan.checks.keys():
-            valid &= plan.checks[name](name, options[name])
+            passed = plan.checks[name](name, options[name])
+            valid &= require(passed, f"{name}={options[name]} fails the check of {self.__name__}.")
         if plan.settings:
             grouped = {field.name for field in plan.fields()} & options.keys()
             settings = plan.settings(**{name: options[name] for name in grouped})

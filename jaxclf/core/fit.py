@@ -80,6 +80,8 @@ class Abilities:
         task: `(y, options)` to what it reads `y` as.
         members: `(data, members, **options)` trains all members of an ensemble at once. The model
             has a column of scores, and the unconcluded info an entry, for each.
+        member: `(data, **options)` trains one member, and leaves its info unconcluded. Concrete
+            rows of one shape must give models of one shape.
         spreads_members: whether a mesh should share out those members, and not the rows.
         path: its way through a grid.
         ensemble: if the fit is an ensemble, the class of its model.
@@ -91,6 +93,7 @@ class Abilities:
     keywords: frozenset[str]
     task: Callable[[Any, Options], Task]
     members: FitFunction | None = None
+    member: FitFunction | None = None
     spreads_members: bool = False
     path: Path | None = None
     ensemble: Any = None

@@ -55,9 +55,9 @@ def solve[Problem, State: SolverState](
         The last state.
 
     >>> from typing import NamedTuple
-    >>> from jaxclf.core.info import first_status
+    >>> from jaxclf.extend import first_status
     >>> class Root(NamedTuple):
-    ...     x: float; status: int = 1; steps: int = 0; residual: float = 1.0
+    ...     x: float; status: int = first_status(); steps: int = 0; residual: float = 1.0
     >>> def heron(square, last):
     ...     x = (last.x + square / last.x) / 2
     ...     error = abs(x * x - square)

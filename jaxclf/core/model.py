@@ -168,7 +168,13 @@ def _scores(model: Model, X: Array) -> Array:
 
 
 def _probabilities(model: Model, X: Array) -> Array:
-    return model.probabilities(_scores(model, X))
+    probabilities = model.probabilities(_scores(model, X))
+    if probabilities.ndim != 2:
+        raise ValueError(
+            f"{type(model).__name__}.probabilities must give a column for each class, but its "
+            f"result has shape {probabilities.shape}."
+        )
+    return probabilities
 
 
 def _checked(model: Model, X: Any) -> Array:

@@ -24,6 +24,7 @@ class Rows:
         weight: (n,) in the type of `X`.
         origin: (d,) what the model must subtract from the rows that it scores; None if nothing.
         classes: the sorted labels.
+        signs: (n,) +1 for the second of two classes, and -1 for the first.
 
     >>> from jaxclf.core.data import labelled
     >>> rows = Rows.of(labelled([[1.0], [3.0]], ["a", "b"]), np.float32, centred=True)

@@ -19,7 +19,7 @@ from jaxclf.core.tasks import checked
 from jaxclf.core.types import Labels, Matrix, Optimizer, Scalar, Vector
 from jaxclf.linear.model import LinearModel
 from jaxclf.mlp.network import Network
-from jaxclf.mlp.settings import NETWORK_FIT, Settings
+from jaxclf.mlp.settings import CHECKS, NETWORK_FIT, Settings
 from jaxclf.mlp.training import train
 
 __all__ = ["fit_sigmoid", "sigmoid_loss"]
@@ -57,7 +57,10 @@ def sigmoid_loss(
     return nan_unless(data.valid, (jnp.asarray(data.weight) * errors**2).sum())
 
 
-@driven("binary", reader=continuing("binary"), **NETWORK_FIT)
+_CHECKS = {name: check for name, check in CHECKS.items() if name != "dropout"}
+
+
+@driven("binary", reader=continuing("binary"), **NETWORK_FIT | {"checks": _CHECKS})
 def fit_sigmoid(
     data: Data,
     *,

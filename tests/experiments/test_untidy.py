@@ -44,6 +44,7 @@ def test_faults_are_counted():
         Finding("concrete", False, 100.0, peer_succeeded=True),
         Finding("gradient", True, gradient_error(1.03, np.exp)),
         Finding("gradient", True, gradient_error(0.0, abs)),
+        Finding("gradient", True, gradient_error(0.0, lambda t: t - np.clip(t, -1e-3, 1e-3))),
     ]
     (tally,) = campaign.count({name: found}).values()
     assert (tally["wrong"], tally["failed"], tally["gradient"]) == (3, 1, 1)

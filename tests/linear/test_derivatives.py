@@ -93,3 +93,33 @@ def test_gradient_at_a_weight_of_zero(X5, y3):
         expected = float(function(weight + 1e-6 * (weight == 0)) - function(weight)) / 1e-6
         gradient = jax.jit(jax.grad(function))(weight)
         assert gradient[weight == 0].sum() == pytest.approx(expected, rel=1e-3)
+
+
+@jax.jit
+def hinge_slope(X, y, C):
+    """The float32 derivative of Σw as every other row gains weight, and the fit's status."""
+
+    def total(t):
+        weight = 1 + t * (np.arange(len(y)) % 2)
+        model, info = jc.svm.fit_linear(X, y, C=C, sample_weight=weight, classes=(0, 1))
+        return model.w.sum(), info.status
+
+    return jax.grad(total, has_aux=True)(0.0)
+
+
+def test_a_large_c_does_not_magnify_a_derivative_of_zero():
+    """With one more row on the margin than there are features, the weights cannot move."""
+    slopes = []
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        X = random.normal(size=(120, 8))
+        slope, status = hinge_slope(X, 1 * (X[:, 0] > random.normal(size=120)), 3e3)
+        slopes += [slope] * int(status == jc.Status.CONVERGED)
+    assert len(slopes) >= 6 and np.abs(slopes).max() < 1e-5
+
+
+def test_a_derivative_is_doubted_when_rows_crowd_the_margin():
+    X = np.random.default_rng(0).normal(size=(120, 8))
+    y = 1 * (X[:, 0] > 0.5)
+    assert hinge_slope(X, y, 1.0)[1] == jc.Status.CONVERGED
+    assert hinge_slope(X, y, 1e-6)[1] == jc.Status.IMPRECISE

@@ -147,3 +147,13 @@ def test_gradients_batch_and_are_finite_at_a_support_vector():
         model, _ = jc.svm.fit(X, y, kernel=kind(0.5))
         at_vectors = jax.grad(lambda X, m=model: jc.decision_function(m, X).sum())(X[model.support])
         assert np.isfinite(at_vectors).all()
+
+
+def test_a_nearly_constant_kernel_gives_a_model_but_a_doubted_derivative():
+    def total(gamma):
+        model, info = jc.svm.fit(X[:45], y[:45], kernel=RBF(gamma))
+        return jc.decision_function(model, X_new).sum(), info.status
+
+    slope = jax.jit(jax.grad(total, has_aux=True))
+    assert slope(0.3)[1] == total(1e-8)[1] == jc.Status.CONVERGED
+    assert slope(1e-8)[1] == jc.Status.IMPRECISE
