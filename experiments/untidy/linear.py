@@ -12,7 +12,7 @@ from jax.experimental.sparse import BCSR
 import jaxclf as jc
 from experiments.untidy import problems
 from experiments.untidy.linear_reference import Stated
-from experiments.untidy.trial import SLACK, Case, Finding, gradient_error
+from experiments.untidy.trial import GRADIENT_SLACK, SLACK, Case, Finding, gradient_error
 
 __all__ = ["CASES", "FITS", "SHAPES", "draw", "fit"]
 
@@ -72,9 +72,9 @@ def draw(name: str, shape: Shape, rng: np.random.Generator) -> tuple[Stated, flo
     return stated, C, f"C={C:.3g}, weights to {stated.weight.max():.3g}, {', '.join(table.flaws)}"
 
 
-def fit(name: str, X: Any, y: Any, weight: Any, C: Any) -> tuple[Any, jc.Info]:
+def fit(name: str, X: Any, y: Any, weight: Any, C: Any, **options: Any) -> tuple[Any, jc.Info]:
     """Our fit of that problem."""
-    (loss, l1), options = FITS[name], {"sample_weight": weight}
+    (loss, l1), options["sample_weight"] = FITS[name], weight
     if loss == "squares":
         options |= {} if l1 is None else {"lasso" if l1 else "ridge": 1 / C}
         return jc.linear.fit_least_squares(X, y, **options)
@@ -150,9 +150,11 @@ def _on_device(X: Any) -> Any:
     return BCSR((values, columns, np.r_[X.indptr[:-1], len(values)]), shape=X.shape)
 
 
-def _moved_fit(name: str, step: Any, X: Any, y: Any, weight: Any, C: Any, tilt: Any) -> Any:
+def _moved_fit(
+    name: str, step: Any, X: Any, y: Any, weight: Any, C: Any, tilt: Any, **options: Any
+) -> Any:
     """The fit with C and the weights moved by `step`."""
-    return fit(name, X, y, weight * (1 + step * tilt), C * (1 + step))
+    return fit(name, X, y, weight * (1 + step * tilt), C * (1 + step), **options)
 
 
 @jax.jit(static_argnums=0)
@@ -176,12 +178,17 @@ def _gradient(name: str, stated: Stated, C: float, rng: np.random.Generator) -> 
     if not info.converged or np.isnan(slope):
         return Finding("gradient", False, np.nan, detail=repr(info))
 
-    def outcome(step: float) -> float:
+    def outcome(step: float, **options: Any) -> float:
         with jax.enable_x64(True):
-            model, info = _moved_fit(name, step, *problem)
-        return np.sum(probe * model.w) if info.converged else np.nan
+            model, info = _moved_fit(name, step, *problem, **options)
+        return np.sum(probe * model.w) if info.residual <= _TOL else np.nan
 
     error = gradient_error(float(slope), outcome, unit=stated.y.std())
+    if error > GRADIENT_SLACK:
+        # A wild row's score can be unsettled when the objective is not, so go on until a stall.
+        to_the_end = functools.partial(outcome, tol=1e-22)
+        closer = gradient_error(float(slope), to_the_end, unit=stated.y.std())
+        error = error if np.isnan(closer) else closer
     return Finding("gradient", True, error, detail=f"{info!r}, slope {slope:.4g}")
 
 

@@ -132,7 +132,9 @@ class Stated(NamedTuple):
             basis = span / np.maximum(np.median(abs(moved @ span), 0), 1e-3 * np.median(typical))
         elif X.shape[1] < len(X):
             rows = moved / typical
-            rows /= np.maximum(abs(rows).max(1, keepdims=True) / 10, 1)
+            bias = 1 / np.maximum(abs(rows).max(1, keepdims=True) / 10, 1)
+            # A total of two columns must not hide behind the bias, or its rounding gets fitted.
+            rows = bias * (rows - (bias**2 * rows).sum(0) / (bias**2).sum())
             _, values, axes = np.linalg.svd(rows / np.sqrt(len(X)), full_matrices=False)
             rounding = 1e-13 * np.linalg.norm(axes * (1 + abs(origin) / typical), axis=1)
             kept = (values > rounding) | bool(self.ridge + self.lasso)
