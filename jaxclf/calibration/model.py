@@ -2,17 +2,23 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxclf.core.arrays import (
     Array,
+    bucket,
     lenient,
     map_tiles,
     namespace,
+    on_host,
+    pad_rows,
+    round_up,
 )
 from jaxclf.core.labels import Classes
 from jaxclf.core.members import Members
 from jaxclf.core.model import Model, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
+from jaxclf.core.sparse import is_sparse
 from jaxclf.multiclass import OneVsOne, OneVsRest
 
 __all__ = ["ABSENT_SCORE", "Calibrated", "couple", "scorer", "sigmoid_inputs"]
@@ -39,12 +45,27 @@ class Calibrated(Model):
     def n_features(self) -> int | None:
         return self.model.n_features
 
-    def scores(self, X: Array) -> Array:
-        rows = max(_PAIR_SCORES_AT_ONCE // len(self.classes) ** 2, 1)
-        return map_tiles(lambda _, tile: self._scores(tile), X, min(rows, len(X)))
+    @property
+    def takes_sparse(self) -> bool:  # type: ignore[override]
+        return self.model.takes_sparse
 
-    def _scores(self, X: Array) -> Array:
-        logits = self.slope * sigmoid_inputs(self.model, scorer(self.model).scores(X)) + self.offset
+    def scores(self, X: Array) -> Array:
+        rows, raw = (
+            max(_PAIR_SCORES_AT_ONCE // len(self.classes) ** 2, 1),
+            scorer(self.model).scores,
+        )
+        if not is_sparse(X):
+            return map_tiles(lambda _, tile: self._calibrated(raw(tile)), X, min(rows, len(X)))
+        scores = raw(X)
+        size = min(rows, bucket(len(scores)))  # Few sizes compile few times.
+        padded = pad_rows(scores, round_up(len(scores) or 1, size), np.float32)
+        tiles = [
+            on_host(self._calibrated(tile)) for tile in padded.reshape(-1, size, *scores.shape[1:])
+        ]
+        return namespace(tiles).concatenate(tiles)[: len(scores)]
+
+    def _calibrated(self, scores: Array) -> Array:
+        logits = self.slope * sigmoid_inputs(self.model, scores) + self.offset
         if len(self.classes) == 2:
             return jnp.where(
                 self.present.all(), logits[:, 0], ABSENT_SCORE * (1 - 2 * self.present[1])

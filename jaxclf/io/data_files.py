@@ -162,7 +162,7 @@ def _with_new_features(model: Any, X: Any, extra: Any) -> tuple[Any, Any]:
     norms = np.bincount(extra.row, abs(extra.data) ** power, X.shape[0]) ** (1 / power)
     wider = dataclasses.replace(
         inner,
-        vectors=np.pad(inner.vectors, [(0, 0), (0, 1)]),
+        vectors=inner.vectors if inner.takes_sparse else np.pad(inner.vectors, [(0, 0), (0, 1)]),
         origin=None if inner.origin is None else np.append(inner.origin, 0),
         width=inner.width + 1,
     )

@@ -11,6 +11,7 @@ from jaxclf.core.files import PathLike, write_atomically
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
+from jaxclf.core.sparse import dense
 from jaxclf.core.types import Labels
 from jaxclf.io.data_files import FileModel
 from jaxclf.io.files import MOST_ENTRIES, read_text
@@ -218,14 +219,15 @@ def _whole_labels(model: Any) -> list[int]:
 
 
 def _vector_lines(model: KernelModel, places: np.ndarray, coef: np.ndarray, base: int) -> list[str]:
-    vectors = np.asarray(model.vectors)[places]
+    vectors = model.stored_vectors()[places]
     origin = 0.0 if model.origin is None else np.asarray(model.origin, np.float64)
-    # What was 0 before it was centred comes back as a rounding error.
-    written = abs(vectors + origin) > np.finfo(vectors.dtype).eps * abs(origin)
-    vectors = np.where(written, vectors + origin, 0)
-    written[:1, [0, -1]] = True  # So that a reader finds the first and the last index.
-    lines = []
-    for weights, vector, shown in zip(coef.tolist(), vectors, written, strict=True):
+    lines: list[str] = []
+    for place, weights in enumerate(coef.tolist()):
+        vector = dense(vectors[place]) + origin
+        # What was 0 before it was centred comes back as a rounding error.
+        shown = abs(vector) > np.finfo(vectors.dtype).eps * abs(origin)
+        vector = np.where(shown, vector, 0)
+        shown[[0, -1]] |= not lines  # So that a reader finds the first and the last index.
         entries = zip(np.flatnonzero(shown) + base, vector[shown].tolist(), strict=True)
         lines.append(" ".join([*map(repr, weights), *(f"{i}:{value!r}" for i, value in entries)]))
     return lines

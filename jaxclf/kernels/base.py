@@ -13,6 +13,8 @@ from jaxclf.core.pytree import pytree
 from jaxclf.core.types import Matrix, Scalar
 from jaxclf.kernels.rounding import Rounding
 
+_DEPEND_ON_THE_FORMULA = {"prepared", "rounding", "bounded", "centre_for", "takes_products"}
+
 
 class Kernel(Reader):
     """Base of all kernels. A subclass is a `@pytree` that defines `pair`, or `matrix` for speed.
@@ -35,7 +37,7 @@ class Kernel(Reader):
     def __init_subclass__(cls) -> None:
         # What a parent knows of its own formula says nothing of a new one.
         if "matrix" in vars(cls):
-            for name in {"prepared", "rounding", "bounded", "centre_for"} - vars(cls).keys():
+            for name in _DEPEND_ON_THE_FORMULA - vars(cls).keys():
                 setattr(cls, name, vars(Kernel)[name])
 
     def __call__(self, x: Matrix, z: Matrix | None = None) -> Array:
@@ -83,6 +85,14 @@ class Kernel(Reader):
     def prepared(self, X: Array, Z: Array) -> tuple[Kernel, Array, Array]:
         """A kernel and rows with the same `matrix`, which is faster to compute in many tiles."""
         return self, X, Z
+
+    def takes_products(self, squared_norm: float) -> bool:
+        """Whether `of_products` is exact in float64 for rows of up to this squared length."""
+        return False
+
+    def of_products(self, inner: Array, left: Array, right: Array) -> Array:
+        """K(x, z) from x·z, ‖x‖² and ‖z‖², in NumPy or JAX. Sparse rows then stay sparse."""
+        raise NotImplementedError
 
     @property
     def stationary(self) -> bool:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, constant, matmul
+from jaxclf.core.arrays import Array, constant, matmul, namespace
 from jaxclf.core.data import Data, as_real, require
 from jaxclf.core.forms import Form
 from jaxclf.core.lanes import most_in_any_lane
@@ -18,6 +18,7 @@ from jaxclf.kernels.rounding import Rounding
 
 _NARROW = 128
 _FAR = 2.0**8  # The γ‖x‖² past which float64 takes differences, and no longer expands the square.
+_LONG = 1e6  # The ‖x‖² past which the linear kernel may need its rows centred.
 _CANCELLED = 0.1  # How much of an inner product's bound its terms reach, whatever their sum.
 
 
@@ -33,6 +34,12 @@ class Linear(Kernel):
 
     def matrix(self, X: Array, Z: Array) -> Array:
         return _inner(X, Z, 1.0)
+
+    def takes_products(self, squared_norm: float) -> bool:
+        return squared_norm < _LONG
+
+    def of_products(self, inner: Array, left: Array, right: Array) -> Array:
+        return inner
 
     def centre_for(self, data: Data, *, balanced: bool = False) -> Array | None:
         """A shift adds the same to every score, which the bias takes back."""
@@ -93,6 +100,12 @@ class Polynomial(_WithGamma):
     def matrix(self, X: Array, Z: Array) -> Array:
         return (_inner(X, Z, self.gamma) + jnp.asarray(self.coef0, X.dtype)) ** self.degree
 
+    def takes_products(self, squared_norm: float) -> bool:
+        return np.ndim(self.gamma) == 0
+
+    def of_products(self, inner: Array, left: Array, right: Array) -> Array:
+        return (self.gamma * inner + self.coef0) ** self.degree
+
     def rounding(self, X: Array) -> Rounding:
         base = _squared_norms(X, self.gamma) + abs(jnp.asarray(self.coef0, X.dtype))
         return Rounding.of(jnp.sqrt(base) ** self.degree, self.degree + 1, _CANCELLED / 2)
@@ -116,6 +129,11 @@ class Sigmoid(_WithGamma):
 
     def matrix(self, X: Array, Z: Array) -> Array:
         return jnp.tanh(_inner(X, Z, self.gamma) + jnp.asarray(self.coef0, X.dtype))
+
+    takes_products = Polynomial.takes_products
+
+    def of_products(self, inner: Array, left: Array, right: Array) -> Array:
+        return namespace(inner).tanh(self.gamma * inner + self.coef0)
 
     def rounding(self, X: Array) -> Rounding:
         # Long rows saturate the tangent, which then hides the error of their product.
@@ -159,6 +177,15 @@ class RBF(_WithGamma):
             return _capped_exp(expanded())
         far = most_in_any_lane((left > _FAR).any() & (right > _FAR).any())
         return jnp.exp(jax.lax.cond(far, by_differences, expanded))
+
+    def takes_products(self, squared_norm: float) -> bool:
+        return np.ndim(self.gamma) == 0 and self.gamma * squared_norm <= _FAR**2
+
+    def of_products(self, inner: Array, left: Array, right: Array) -> Array:
+        xp = namespace(inner)
+        return xp.exp(
+            xp.minimum(2 * self.gamma * inner - self.gamma * left - self.gamma * right, 1)
+        )
 
     def prepared(self, X: Array, Z: Array) -> tuple[Kernel, Array, Array]:
         """Two more columns carry the norms through the product, which pays if it is narrow."""

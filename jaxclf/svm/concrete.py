@@ -1,5 +1,7 @@
 """A kernel SVM fit on concrete input: merged duplicates, float64 where needed, a compact model."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -19,6 +21,7 @@ from jaxclf.solvers.qp import queue as qp_queue
 from jaxclf.solvers.qp import solver as qp
 from jaxclf.solvers.qp.box import Box
 from jaxclf.solvers.qp.state import Outcome
+from jaxclf.svm import sparse
 from jaxclf.svm.duplicates import Duplicates, Opposites
 from jaxclf.svm.job import Job, cast
 from jaxclf.svm.model import KernelModel
@@ -32,6 +35,18 @@ _CRAWL, _CRAWL_PER_ROW = 500_000, 100
 
 
 def fit(job: Job, progress: bool) -> tuple[KernelModel, Info]:
+    if not sparse.stays_sparse(job):
+        return _fit(lambda dtype: job, working_dtype(job.data.X), progress)
+    stored = functools.lru_cache(1)(functools.partial(sparse.stored, job))
+    model, info = _fit(stored, working_dtype(job.data.X), progress)
+    return sparse.with_sparse_vectors(model, job), info
+
+
+def _fit(
+    job_in: Callable[[np.dtype], Job], first: np.dtype, progress: bool
+) -> tuple[KernelModel, Info]:
+    """`job_in(dtype)` is the job for an attempt in that type; only its kernel may differ."""
+    job = job_in(first)
     data, points = job.data, job.points()
     y = np.zeros(points.shape[0]) if data.y is None else data.y
     duplicates = Duplicates.among(points, y, data.weight)
@@ -53,7 +68,7 @@ def fit(job: Job, progress: bool) -> tuple[KernelModel, Info]:
         limit = job.max_steps - int(spent[list(unsure)].max())
         if dtype == np.float32:
             limit = min(limit, _CRAWL + _CRAWL_PER_ROW * max(map(len, rows.values())))
-        solutions |= _solve_members(job, table, progress, unsure, starts, dtype, limit)
+        solutions |= _solve_members(job_in(dtype), table, progress, unsure, starts, dtype, limit)
         info = jax.tree.map(lambda *each: np.array(each), *(s.info for s in solutions.values()))
         info.steps[list(unsure)] += spent[list(unsure)]
         if dtype == np.float32 and limit < job.max_steps:
@@ -61,7 +76,7 @@ def fit(job: Job, progress: bool) -> tuple[KernelModel, Info]:
         return solutions, info
 
     # A second attempt also computes all residuals anew, which helps in float64 too.
-    solutions, info = with_enough_digits(attempt, working_dtype(data.X), retry_float64=True)
+    solutions, info = with_enough_digits(attempt, first, retry_float64=True)
     support, coef, biases, *_ = zip(*solutions.values(), strict=True)
     member = np.repeat(np.arange(len(rows)), list(map(len, support)))
     entries = np.concatenate(support), member, np.concatenate(coef)

@@ -1,5 +1,6 @@
 """A kernel SVM fit's checked arguments, and the quadratic programs that they describe."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -76,8 +77,10 @@ class Job(NamedTuple):
             return np.arange(self.data.X.shape[0], dtype=np.float32)[:, None]
         if is_sparse(self.data.X) and np.prod(self.data.X.shape) > _MOST_DENSE_ENTRIES:
             raise ValueError(
-                f"A kernel SVM makes X dense, and its shape {self.data.X.shape} is past the limit "
-                f"of {_MOST_DENSE_ENTRIES:,} entries. jc.svm.fit_linear keeps it sparse."
+                f"This kernel SVM makes X dense, and its shape {self.data.X.shape} is past the "
+                f"limit of {_MOST_DENSE_ENTRIES:,} entries. jc.svm.fit_linear keeps it sparse. So "
+                "does a plain fit with a linear, polynomial, sigmoid or RBF kernel of one gamma, "
+                f"if cache_mb is at least {math.ceil(4 * self.data.X.shape[0] ** 2 / 2**20):,}."
             )
         return self.data.X
 
@@ -110,6 +113,8 @@ def cast(tree: Any, dtype: Any) -> Any:
     """`tree` with its floating-point leaves as arrays of `dtype`."""
 
     def convert(leaf: Any) -> Array:
+        if isinstance(leaf, jax.Array) and leaf.dtype == dtype and not leaf.weak_type:
+            return leaf  # A stored kernel matrix must not be copied.
         array = namespace(leaf).asarray(leaf)
         return array.astype(dtype) if array.dtype.kind == "f" else array
 

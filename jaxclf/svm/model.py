@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, lenient, matmul, namespace
+from jaxclf.core.arrays import Array, bucket, lenient, matmul, namespace, on_host
 from jaxclf.core.digits import is_far, is_far_from, precisely
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree, static
+from jaxclf.core.sparse import is_sparse, traceable
 from jaxclf.kernels.base import Kernel
+from jaxclf.kernels.sparse import SparseVectors, sparse_matmul
 from jaxclf.kernels.standard import Linear, Precomputed
 from jaxclf.solvers.primitives import scramble
 from jaxclf.svm.layouts import PlainLayout
@@ -29,7 +31,8 @@ class KernelModel(Model):
 
     Attributes:
         kernel: K.
-        vectors: (s, d); for a precomputed kernel, (s, 1) row numbers.
+        vectors: (s, d); for a precomputed kernel, (s, 1) row numbers; for wide sparse rows, the
+            `values`, `columns` and `starts` of a CSR matrix.
         coef: (s,), or (s, k) for scores that share the vectors.
         bias: () or one for each score, for centred rows.
         origin: (d,) what is subtracted from a row, or None where the kernel does not allow that.
@@ -45,7 +48,7 @@ class KernelModel(Model):
     """
 
     kernel: Kernel
-    vectors: Array
+    vectors: Array  # Or `SparseVectors`.
     coef: Array
     bias: Array
     origin: Array | None
@@ -58,11 +61,21 @@ class KernelModel(Model):
     def n_features(self) -> int:
         return self.width
 
+    @property
+    def takes_sparse(self) -> bool:  # type: ignore[override]
+        return isinstance(self.vectors, SparseVectors)
+
+    def stored_vectors(self) -> Array:
+        """(s, d) `vectors` as a matrix, which is sparse if they are."""
+        return self.vectors.matrix(self.width) if self.takes_sparse else on_host(self.vectors)
+
     def needs_float64(self) -> bool:
         wide = getattr(self.coef, "dtype", None) == np.float64
         return wide or is_far(self.bias) or is_far_from(self.origin, self.vectors)
 
     def scores(self, X: Array) -> Array:
+        if self.takes_sparse:
+            return sparse_matmul(self.kernel, X, self.vectors, self.columns()) + on_host(self.bias)
         centred = X if self.origin is None else X - self.origin
         return self.layout.expansion(self, centred.astype(self.coef.dtype)) + self.bias
 
@@ -95,8 +108,9 @@ class KernelModel(Model):
 
     @property
     def support_vectors(self) -> np.ndarray:
-        """`X[support]`, to the precision of the fit."""
-        vectors = self._of_support(self.vectors)
+        """`X[support]`, to the precision of the fit; a SciPy CSR array if the model is sparse."""
+        places = self._of_support(np.arange(len(self.rows)))
+        vectors = self.stored_vectors()[places]
         vectors = vectors if self.origin is None else vectors + np.asarray(self.origin)
         return vectors if self.kernel._form is None else self.kernel._form.decode(vectors)
 
@@ -110,7 +124,7 @@ class KernelModel(Model):
         """Σᵢ αᵢyᵢxᵢ, for the linear kernel."""
         if not isinstance(self.kernel, Linear):
             raise AttributeError("Only a model with the linear kernel has weights w.")
-        return _product(self.vectors.T, self.columns())
+        return _product(self.stored_vectors().T, self.columns())
 
     @property
     @lenient()
@@ -124,6 +138,11 @@ class KernelModel(Model):
         """‖w‖² in the kernel's feature space, for each score."""
         if isinstance(self.kernel, Precomputed):
             raise ValueError("A model with a precomputed kernel does not hold what ‖w‖ needs.")
+        if self.takes_sparse:
+            coef = on_host(self.columns())
+            return (
+                coef * sparse_matmul(self.kernel, self.stored_vectors(), self.vectors, coef)
+            ).sum(0)
         return precisely(_squared_norm, self)
 
     def without_idle_rows(self, numbers: Array) -> KernelModel:
@@ -167,6 +186,8 @@ def _keep_support(model: KernelModel, numbers: Array, size: int) -> KernelModel:
 
 @lenient()
 def _product(A: Array, B: Array) -> Array:
+    if is_sparse(A):
+        return A @ np.asarray(B, np.float64) if namespace(A, B) is np else traceable(A) @ B
     if namespace(A, B) is np:
         return np.asarray(A, np.float64) @ np.asarray(B, np.float64)
     return matmul(A, B)

@@ -17,6 +17,7 @@ from jaxclf.solvers.qp import path as qp_path
 from jaxclf.svm.dual import DualSettings, state_job
 from jaxclf.svm.model import KernelModel
 from jaxclf.svm.soft_margin import SoftMargin
+from jaxclf.svm.sparse import is_wide_and_sparse
 
 __all__ = ["CostPath"]
 
@@ -35,6 +36,8 @@ class CostPath:
         return float(C) if np.inf > C and options.keys() <= {"C", "classes", *_SETTINGS} else None
 
     def room(self, data: Data, members: Members, options: Options) -> int:
+        if is_wide_and_sparse(data.X):  # A path would make the rows dense.
+            return 0
         return int(_settings(options).budget_mb() * 2**20 // (8 * _size(data, members) ** 2))
 
     def folds_at_once(self, data: Data, members: Members, options: Options, stages: int) -> int:
