@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import bucket, gather_rows, round_up, working_dtype
+from jaxclf.core.arrays import bucket, round_up, working_dtype
 from jaxclf.core.certify import may_be_rounding, with_enough_digits
 from jaxclf.core.info import Info, Status
-from jaxclf.core.loop import solve, to_device
+from jaxclf.core.loop import solve
 from jaxclf.core.members import stack_rows
 from jaxclf.core.platform import platform
 from jaxclf.core.threads import in_parallel, worker_count
@@ -27,6 +27,7 @@ from jaxclf.svm.job import Job, cast
 from jaxclf.svm.model import KernelModel
 from jaxclf.svm.packing import pack
 from jaxclf.svm.reading import Solution, Table, certified, polished, read
+from jaxclf.svm.source import source
 
 _VARIABLES_PER_QUEUE = 2**15
 _FEW_VARIABLES = 2**10  # Solving these takes less time than starting threads does.
@@ -95,25 +96,26 @@ def _solve_members(
     max_steps: int,
 ) -> dict[int, Solution]:
     """Solve the members in `rows`, in queues side by side. All take one size, to compile once."""
-    points, origin, twins = table.points, table.origin, table.twins
+    points, twins = table.points, table.twins
     unit = job.formulation.unit(job.data)
     evenness = np.ones(0) if twins is None else table.duplicates.evenness(table.weight)
     members, size = list(rows), bucket(max(map(len, rows.values())))
     threaded = len(members) * size > _FEW_VARIABLES
     workers = min(worker_count(), len(members)) if threaded else 1
-    sizes = qp.Sizes.of(size, points.shape[1], job.cache_mb / workers, dtype)
+    same_rows = job.members is None or job.members.negative is None
+    which, total = (rows[members[0]], size) if same_rows else (None, bucket(points.shape[0]))
+    kernel, vectors, cache_mb = source(job, table, which, total, dtype, rows)
+    sizes = qp.Sizes.of(size, vectors.shape[1], cache_mb / workers, dtype)
     if platform().is_cpu:
         solver, count = qp_queue, 1 + len(members) * size // _VARIABLES_PER_QUEUE
     else:
         solver = lockstep if len(members) > 1 else qp_queue
-        count = -(-len(members) // sizes.lanes(points.shape[1], job.cache_mb / workers, dtype))
+        count = -(-len(members) // sizes.lanes(vectors.shape[1], cache_mb / workers, dtype))
     count = min(round_up(count, workers), len(members))
     queues = [members[first::count] for first in range(count)]
-    same_rows = job.members is None or job.members.negative is None
-    which, total = (rows[members[0]], size) if same_rows else (None, bucket(points.shape[0]))
     shared = qp.QP(
-        job.solver_kernel(dtype),
-        to_device(gather_rows(points, which, total, dtype, origin, repeat=True)),
+        kernel,
+        vectors,
         box=None,  # type: ignore[arg-type]
         start=None,
         tol=dtype.type(job.tol),

@@ -4,39 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, as_leaf, bucket, pad_rows, precision
-from jaxclf.core.pytree import pytree
+from jaxclf.core.arrays import as_leaf, bucket, pad_rows, precision
 from jaxclf.core.sparse import is_sparse
-from jaxclf.kernels.base import Kernel
-from jaxclf.kernels.rounding import Rounding
 from jaxclf.kernels.sparse import SparseVectors, sparse_gram, squared_norms
+from jaxclf.kernels.stored import Stored, stand_ins
 from jaxclf.svm.job import Job, cast
 from jaxclf.svm.model import KernelModel
 
 __all__ = ["is_wide_and_sparse", "stays_sparse", "stored", "with_sparse_vectors"]
 
 _WIDE, _FULL = 2048, 0.02
-
-
-@pytree
-class _Stored(Kernel):
-    """The `values` of `kernel`. A point is a row's number and its length."""
-
-    values: Array
-    kernel: Kernel
-    bounded = True
-
-    def matrix(self, X: Array, Z: Array) -> Array:
-        # The values are symmetric, and the shorter side picks rows, which lie along memory.
-        if len(Z) < len(X):
-            return self.matrix(Z, X).T
-        return self.values[X[:, :1].astype(jnp.int32), Z[:, 0].astype(jnp.int32)].astype(X.dtype)
-
-    def rounding(self, X: Array) -> Rounding:
-        return self.kernel.rounding(X[:, 1:])
 
 
 def is_wide_and_sparse(X: Any) -> bool:
@@ -56,9 +35,11 @@ def stored(job: Job, dtype: np.dtype) -> Job:
     X, size = job.data.X, bucket(job.data.X.shape[0])
     values = pad_rows(np.empty((0, size)), size, dtype)
     sparse_gram(job.kernel, X, values[: X.shape[0], : X.shape[0]])
+    lengths = pad_rows(np.sqrt(squared_norms(X))[:, None], size, dtype)
     with precision(dtype):
-        kernel = _Stored(jax.device_put(values), cast(job.kernel, dtype))
-    points = np.column_stack([np.arange(X.shape[0]), np.sqrt(squared_norms(X))])
+        kernel = Stored(jax.device_put(values), job.kernel.bounded)
+        # These kernels round on a row as they do on its length.
+        points = np.asarray(stand_ins(cast(job.kernel, dtype), lengths))[: X.shape[0]]
     spare = max(job.cache_mb - values.nbytes / 2**20, job.cache_mb / 16)
     return job._replace(data=replace(job.data, X=points), kernel=kernel, cache_mb=spare)
 

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, csr_matrix
 
 import jaxclf as jc
 from experiments.benchmark import OURS, Contender, Row
 from experiments.datasets import Datasets, Split
+from jaxclf.core.sparse import dense, is_sparse
 
 _PEERS = {"scikit-learn": "sklearn.svm", "oneDAL": "sklearnex.svm", "cuML": "cuml.svm"}
 _SPARSE_BELOW = 0.2  # LIBSVM is faster on sparse input under this share of non-zeros.
@@ -22,11 +24,11 @@ def _gamma(X: np.ndarray, gamma: float | None) -> float:
 
 def _dual(vectors: np.ndarray, coefficients: np.ndarray, gamma: float) -> float:
     """½ cᵀKc - Σ|c| in float64, summed over the columns c of `coefficients`."""
-    vectors, coefficients = np.asarray(vectors, np.float64), np.asarray(coefficients, np.float64)
-    norms, total = (vectors**2).sum(1), -np.abs(coefficients).sum()
-    for start in range(0, len(vectors), _TILE):
+    vectors, coefficients = vectors.astype(np.float64), np.asarray(coefficients, np.float64)
+    norms, total = (vectors * vectors).sum(1), -np.abs(coefficients).sum()
+    for start in range(0, len(norms), _TILE):
         tile, rest = slice(start, start + _TILE), slice(start, None)
-        block = 2 * gamma * vectors[tile] @ vectors[rest].T
+        block = dense(2 * gamma * vectors[tile] @ vectors[rest].T)
         block -= gamma * norms[tile, None]
         block -= gamma * norms[rest]
         np.exp(block, out=block)
@@ -54,11 +56,11 @@ def _ours(C: float, gamma: float | None, split: Split) -> Contender:
 
 
 def _peer(module: str, C: float, gamma: float | None, split: Split) -> Contender:
-    from scipy.sparse import csr_matrix
-
     SVC = importlib.import_module(module).SVC
     gamma, X, X_test = _gamma(split.X, gamma), split.X, split.X_test
-    if module == "sklearn.svm":
+    if is_sparse(X):
+        X, X_test = csr_matrix(X, dtype=np.float64), csr_matrix(X_test, dtype=np.float64)
+    elif module == "sklearn.svm":
         layout = csr_matrix if np.count_nonzero(X) < _SPARSE_BELOW * X.size else np.asarray
         X, X_test = layout(X.astype(np.float64)), layout(X_test.astype(np.float64))
 
@@ -94,6 +96,11 @@ def _row(
     return Row(f"{name}, C={C}, γ={gamma or 'scale'}", load, contenders, **target)
 
 
+def _sector_odd_even(data: Datasets) -> Split:
+    X, y, X_test, y_test = data.libsvm("sector", sparse=True)
+    return Split(csr_array(X), y % 2, csr_array(X_test), y_test % 2)
+
+
 _main = functools.partial(_row, time_predict=True)
 
 ROWS = [
@@ -106,6 +113,13 @@ ROWS = [
     _main("Kernel SVM: satimage", lambda data: data.libsvm("satimage"), 16, 1),
     _main("Kernel SVM, other data: pendigits", lambda data: data.libsvm("pendigits"), 10),
     _main("Kernel SVM, other data: generated 20,000 x 30", lambda d: d.generated(20_000, 30), 1),
+    _row("Kernel SVM, wide: sparse sector odd/even", _sector_odd_even, 10, 1.0),
+    _row(
+        "Kernel SVM, wide: generated 9,000 x 600, 12 classes",
+        lambda data: data.generated(9_000, 600, 12),
+        1,
+        peers=("oneDAL", "cuML"),
+    ),
     _row(
         "Kernel SVM, small: generated 200 x 10",
         lambda data: data.generated(200, 10),
