@@ -29,6 +29,7 @@ def test_all_rows_as_landmarks_give_the_exact_svm(X3, y3, cache_mb):
         (fourier, functools.partial(jc.linear.fit_least_squares, classes=(0, 1, 2))),
     ],
 )
+@pytest.mark.slow
 def test_tiles_give_the_fit_on_stored_features(X3, y3, combinator, fit, tmp_path):
     weight = np.arange(60) % 3
     model, _ = combinator(fit, 16, key=KEY)(X3, y3, kernel=RBF, sample_weight=weight, cache_mb=0)

@@ -52,7 +52,7 @@ FITS = {
     "one-vs-one": (jc.multiclass.one_vs_one(jc.svm.fit), "three", 1e-5),
     "one-vs-rest": (jc.multiclass.one_vs_rest(jc.linear.fit_logistic), "three", 1e-4),
 }
-QUICK = "kernel SVM", "softmax", "naive Bayes", "network", "one-vs-one"
+QUICK = "kernel SVM", "softmax", "naive Bayes"
 
 
 @on_four_devices

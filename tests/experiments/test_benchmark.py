@@ -55,6 +55,7 @@ def test_a_missing_file_says_where_it_is_published(tmp_path, capsys):
     assert "libsvmtools/datasets" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_quick_runs_merge_into_one_table(tmp_path, capsys):
     path = tmp_path / "results.json"
     options = ["--quick", "--peers", "scikit-learn", "--json", str(path)]

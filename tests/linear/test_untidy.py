@@ -88,6 +88,7 @@ def test_float32_finds_those_weights_but_cannot_tell_that_the_columns_are_depend
     assert jax.jit(squares)(np.c_[X[:, 1:], np.ones(250)], t)[1].converged
 
 
+@pytest.mark.slow
 def test_many_sparse_dummies_get_the_weights_of_least_norm():
     r = np.random.default_rng(0)
     level, t = np.arange(20_000) % 2000, r.normal(size=20_000)
@@ -220,6 +221,7 @@ def test_the_rounding_of_a_timestamps_bias_is_allowed_for_at_a_huge_c():
         assert model.w @ model.w / 2 + 1e7 * violations.sum() <= info.objective * (1 + 2e-4)
 
 
+@pytest.mark.slow
 def test_partly_separable_classes_are_certified_without_chasing_the_separated_rows():
     random = np.random.default_rng(0)
     X = random.normal(size=(3000, 12))

@@ -24,6 +24,7 @@ def test_tuning_silences_a_noise_column_and_keeps_weights_positive(X3, y3):
     assert result.info.converged
 
 
+@pytest.mark.slow
 def test_a_line_search_finds_the_best_c(X3, y3):
     def loss(log_c):
         peer = LogisticRegression(C=np.exp(log_c), tol=1e-8)

@@ -48,6 +48,7 @@ def test_weights_equal_repeated_rows(X3, y3):
     np.testing.assert_allclose(weighted.scores, repeated.scores, 1e-4)
 
 
+@pytest.mark.slow
 def test_traced_lanes_and_gradients_match_concrete_fits(X3, y3):
     def loss(gamma, y=y3 % 2):
         options = {"metric": log_loss, "tol": 1e-8, "classes": (0, 1), "folds": 3}

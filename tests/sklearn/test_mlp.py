@@ -9,8 +9,14 @@ from tests.sklearn.checks import estimator_checks
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
-@estimator_checks(MLPClassifier(), MLPRegressor())
+@estimator_checks(MLPClassifier())
 def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@estimator_checks(MLPRegressor())
+def test_estimator_checks_of_the_regressor(estimator, check):
     check(estimator)
 
 

@@ -189,6 +189,7 @@ def test_early_stopping_returns_the_best_epoch():
 
 
 @pytest.mark.parametrize("adam", [optax.adam, functools.partial(Partial, optax.adam)])
+@pytest.mark.slow
 def test_the_derivative_in_the_rate_matches_finite_differences(adam):
     def trained(rate):
         return run(adam(rate), epochs=3, batch_size=16, key=jax.random.key(0)).params.sum()

@@ -75,6 +75,7 @@ def test_every_parameter_of_every_formulation(float64, name):
     assert_matches_finite_differences(function, parameters, forward=name == "C")
 
 
+@pytest.mark.slow
 def test_a_large_traced_model_skips_only_rows_that_cannot_matter(float64):
     rows, signs = two_blobs(0, n=1100, width=3, distance=2)
     # The flipped last row has no weight, and so only a one-sided derivative.
@@ -102,6 +103,7 @@ def test_duplicates_a_singular_block_and_no_free_vector(float64):
     assert_matches_finite_differences(function, {"C": 2.0, "gamma": 0.4, "mix": 0.5})
 
 
+@pytest.mark.slow
 def test_more_free_vectors_than_features_under_the_hard_margin(float64):
     grid = np.array([[side, a, b] for side in (-1, 1) for a in range(3) for b in range(3)], float)
 
@@ -112,6 +114,7 @@ def test_more_free_vectors_than_features_under_the_hard_margin(float64):
     assert float(jax.jit(jax.grad(width))(1.5)) == pytest.approx(2)
 
 
+@pytest.mark.slow
 def test_a_free_block_too_large_to_factorise(float64, monkeypatch):
     monkeypatch.setattr(qp_derivative, "_BLOCK_SIZES", (4,))
     rows = two_blobs(0, n=70, width=3)
@@ -135,6 +138,7 @@ def test_the_known_gradient_on_heart_scale_with_default_settings(dataset, transf
     assert tuple(map(float, gradient)) == pytest.approx((-0.00053652, 0.391449), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_gradients_batch_and_are_finite_at_a_support_vector():
     def score(gamma, kind):
         return jc.decision_function(jc.svm.fit(X, y, kernel=kind(gamma))[0], X).sum()

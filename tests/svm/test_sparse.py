@@ -68,6 +68,7 @@ def test_the_estimator_has_libsvms_pairs_and_attributes(classes):
     assert (ours.predict(X_new) == theirs.predict(X_new)).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_digits_beyond_float32_come_from_a_float64_matrix():
     options = {"kernel": RBF(1e-5), "C": 1e7}
     model, info = jc.svm.fit(X, y, **options)
