@@ -9,10 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.arrays import Array, is_traced, matmul, namespace, on_host
 from jaxclf.core.pytree import pytree
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.core.threads import in_parallel
@@ -27,7 +26,7 @@ _COMMON = 1 / 1000
 
 @pytree
 class SparseVectors:
-    """The three arrays of a CSR matrix."""
+    """The three arrays of a CSR matrix. Its positions may be floats, which `jax.grad` takes."""
 
     values: Array
     columns: Array
@@ -35,14 +34,15 @@ class SparseVectors:
 
     def matrix(self, width: int) -> Any:
         """A SciPy CSR array; or a BCSR, if traced."""
-        parts, shape = (self.values, self.columns, self.starts), (len(self.starts) - 1, width)
+        places = (on_host(each).astype(np.int32) for each in (self.columns, self.starts))
+        parts, shape = (on_host(self.values), *places), (len(self.starts) - 1, width)
         if is_traced(parts):
             from jax.experimental.sparse import BCSR
 
             return BCSR(parts, shape=shape)
         from scipy.sparse import csr_array
 
-        return csr_array(tuple(map(np.asarray, parts)), shape)
+        return csr_array(parts, shape)
 
 
 def squared_norms(X: Any) -> np.ndarray:
@@ -78,7 +78,7 @@ def _traced_matmul(kernel: Kernel, X: Array, vectors: SparseVectors, coef: Array
     Z = vectors.matrix(X.shape[1]).to_bcoo()
     norms = jax.ops.segment_sum(Z.data**2, Z.indices[:, 0], Z.shape[0], indices_are_sorted=True)
     values = kernel.of_products(Z @ X.T, norms[:, None], (X * X).sum(1))
-    return jnp.matmul(values.T, coef, precision=jax.lax.Precision.HIGHEST)
+    return matmul(values.T, coef)
 
 
 def _by_blocks(kernel: Kernel, X: Any, Z: Any, use: Callable[[slice, np.ndarray], None]) -> None:

@@ -58,9 +58,10 @@ def sigmoid_loss(
 
 
 _CHECKS = {name: check for name, check in CHECKS.items() if name != "dropout"}
+_SIGMOID_FIT: dict[str, Any] = {**NETWORK_FIT, "checks": _CHECKS}
 
 
-@driven("binary", reader=continuing("binary"), **NETWORK_FIT | {"checks": _CHECKS})
+@driven("binary", reader=continuing("binary"), **_SIGMOID_FIT)
 def fit_sigmoid(
     data: Data,
     *,

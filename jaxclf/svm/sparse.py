@@ -11,7 +11,7 @@ from jaxclf.core.sparse import is_sparse
 from jaxclf.kernels.sparse import SparseVectors, sparse_gram, squared_norms
 from jaxclf.kernels.stored import Stored, stand_ins
 from jaxclf.svm.job import Job, cast
-from jaxclf.svm.model import KernelModel
+from jaxclf.svm.model import KernelModel, row_numbers
 
 __all__ = ["is_wide_and_sparse", "stays_sparse", "stored", "with_sparse_vectors"]
 
@@ -50,6 +50,6 @@ def with_sparse_vectors(model: KernelModel, job: Job) -> KernelModel:
     X: Any = job.data.X[rows[rows >= 0]]
     counts = np.zeros(len(rows) + 1, np.int32)
     counts[1:][rows >= 0] = np.diff(X.indptr)
-    parts = X.data.astype(dtype), X.indices.astype(np.int32), counts.cumsum(dtype=np.int32)
-    vectors = SparseVectors(*map(as_leaf, parts))
+    places = row_numbers(X.indices, X.shape[1]), row_numbers(counts.cumsum(), X.nnz)
+    vectors = SparseVectors(*map(as_leaf, (X.data.astype(dtype), *places)))
     return replace(model, kernel=job.kernel, vectors=vectors, width=X.shape[1])

@@ -100,6 +100,8 @@ def test_a_sparse_model_does_what_a_dense_one_does(tmp_path):
         )
 
     assert_allclose(slope(model), slope(plain), atol=1e-3)
+    by_leaf = jax.jit(jax.grad(lambda m: jc.svm.kernel_loss(m, X_new[:20].toarray(), y[:20])))
+    assert_allclose(by_leaf(model).bias, by_leaf(plain).bias, atol=1e-3)
     io.save_libsvm(tmp_path / "model", model)
     assert_array_equal(jc.predict(io.load_libsvm(tmp_path / "model"), X), jc.predict(model, X))
 
