@@ -21,7 +21,7 @@ __all__ = ["SparseVectors", "sparse_gram", "sparse_matmul", "squared_norms"]
 
 _BLOCK = 256
 # A column is dense if it has an entry in this share of the pairs of rows.
-_COMMON = 1 / 1000
+_COMMON = 1 / 400
 
 
 @pytree
