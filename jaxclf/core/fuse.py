@@ -39,8 +39,7 @@ def fused[Function: Callable[..., Any]](function: Function) -> Function:
             results = jax.jit(kernel)()
         finally:
             _inside.kernel = False
-        results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
-        return jax.lax.optimization_barrier(results)[0]
+        return jax.lax.optimization_barrier(_as_small_call(results))[0]
 
     return cast(Function, call)
 
@@ -53,6 +52,11 @@ def fused_loop[T](condition: Callable[[T], Any], body: Callable[[T], T], value: 
     """
 
     def as_one_call(value: T) -> T:
-        return set_xla_metadata(jax.jit(body)(value), xla_cpu_small_call="true", inlineable="false")
+        return _as_small_call(jax.jit(body)(value))
 
     return jax.lax.while_loop(condition, as_one_call if platform().is_cpu else body, value)
+
+
+def _as_small_call[T](results: T) -> T:
+    """Mark the call that gave `results` as one kernel."""
+    return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")

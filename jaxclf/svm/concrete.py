@@ -26,7 +26,7 @@ from jaxclf.svm.duplicates import Duplicates, Opposites
 from jaxclf.svm.job import Job, cast
 from jaxclf.svm.model import KernelModel
 from jaxclf.svm.packing import pack
-from jaxclf.svm.reading import Solution, Table, certified, polished, read
+from jaxclf.svm.reading import Solution, Table, certified, constant_fit, polished, read
 from jaxclf.svm.source import source
 
 _VARIABLES_PER_QUEUE = 2**15
@@ -154,21 +154,13 @@ def _solve_members(
 
         outcomes = run(opposites.shifted_box(), start, shared.tol)
         solutions, known = read(job, table, own, opposites, outcomes, len(queue))
-        other = None
         if dtype == np.float32:
             other = polished(solutions, known, box, job.tol, run_closely)
-        elif box.epsilon is not None and not all(s.info.converged for s in solutions):
-            # Targets that vary by less than `tol` are fitted by a constant, if by nothing better.
-            zeros = np.zeros_like(outcomes.beta)
-            other = (
-                Opposites.among(box, None),
-                outcomes._replace(beta=zeros, residuals=box.target, allowance=zeros),
-            )
-        return (
-            certified(solutions, read(job, table, own, *other, len(queue))[0])
-            if other
-            else solutions
-        )
+        else:
+            other = constant_fit(solutions, outcomes, box)
+        if other is None:
+            return solutions
+        return certified(solutions, read(job, table, own, *other, len(queue))[0])
 
     results = (
         in_parallel(solve_queue, queues, progress=progress) if count > 1 else [solve_queue(members)]

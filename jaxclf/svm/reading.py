@@ -14,7 +14,7 @@ from jaxclf.solvers.qp.state import Outcome
 from jaxclf.svm.duplicates import Duplicates, Opposites
 from jaxclf.svm.job import Job
 
-__all__ = ["Solution", "Table", "certified", "polished", "read"]
+__all__ = ["Solution", "Table", "certified", "constant_fit", "polished", "read"]
 
 _NEAR_MISS = 2  # Within this many times tol, float32 is worth a second try.
 
@@ -122,6 +122,20 @@ def polished(
         # The others are not read again.
         status=np.where(moves[:, 0], change.status, np.int32(Status.OVERFLOW)),
     )
+
+
+def constant_fit(
+    solutions: list[Solution], outcomes: Outcome, box: Box
+) -> tuple[Opposites, Outcome] | None:
+    """β = 0 for a regression that has not converged, as `read` takes it; or None.
+
+    It fits targets that vary by less than `tol`, if nothing better does.
+    """
+    if box.epsilon is None or all(s.info.converged for s in solutions):
+        return None
+    zeros = np.zeros_like(outcomes.beta)
+    unmoved = outcomes._replace(beta=zeros, residuals=box.target, allowance=zeros)
+    return Opposites.among(box, None), unmoved
 
 
 def certified(solutions: list[Solution], others: list[Solution]) -> list[Solution]:
