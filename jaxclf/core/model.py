@@ -200,7 +200,7 @@ def _evaluate(output: _Output, model: Model, X: Any) -> Array:
         if is_traced(leaves, X):
             return _staged(output, model, traceable(X))
         with lenient():
-            return output(model, X)
+            return _refuse_overflow(output(model, X))
     if is_staged(*leaves, X):
         return _staged(output, model, dense(X))
 
@@ -221,12 +221,7 @@ def _evaluate(output: _Output, model: Model, X: Any) -> Array:
             _apply_to_leaves(output, structure, leaves, batch(start))
             for start in range(0, n or 1, size)
         ]
-    result = np.concatenate([np.asarray(batch) for batch in batches])[:n]
-    if _overflowed(result):
-        raise ValueError(
-            "The scores overflow: X is too large for this model. Scale it as in training."
-        )
-    return result
+    return _refuse_overflow(np.concatenate([np.asarray(batch) for batch in batches])[:n])
 
 
 def _staged(output: _Output, model: Model, X: Array) -> Array:
@@ -284,11 +279,14 @@ def _refuse_stack(model: Model, width: int) -> None:
     )
 
 
-def _overflowed(scores: np.ndarray) -> bool:
+def _refuse_overflow(scores: Array) -> Array:
     """An infinite sum may have either sign in truth. Only a losing class may score -inf."""
-    if np.isfinite(scores).all():
-        return False
-    return not np.isfinite(scores.reshape(len(scores), -1).max(1)).all()
+    if is_traced(scores):
+        return scores
+    scores = np.asarray(scores)
+    if np.isfinite(scores).all() or np.isfinite(scores.reshape(len(scores), -1).max(1)).all():
+        return scores
+    raise ValueError("The scores overflow: X is too large for this model. Scale it as in training.")
 
 
 def _batch_size(rows: int, width: int) -> int:
