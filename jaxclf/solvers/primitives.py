@@ -50,6 +50,9 @@ def totals(*arrays: Array) -> tuple[Array, ...]:
 
 def maxima(*arrays: Array) -> tuple[Array, ...]:
     """The maximum of each of several vectors, in one pass."""
+    if len(arrays) == 1:  # XLA would split the reduction of one vector into slow windows.
+        half = -(-len(arrays[0]) // 2)
+        return (jnp.maximum(*maxima(arrays[0][:half], arrays[0][-half:])),)
     # A reduction over integers vectorises; one over floats does not, for the sake of NaN.
     keys = tuple(_ordered_bits(a) if a.dtype.kind == "f" else a for a in arrays)
     lowest = tuple(np.array(np.iinfo(k.dtype).min, k.dtype) for k in keys)
@@ -64,8 +67,17 @@ def maxima(*arrays: Array) -> tuple[Array, ...]:
 
 def tagged(values: Array) -> Array:
     """Integers ordered nearly as `values` are, with each one's position in its low bits."""
-    keys = _ordered_bits(values)
-    return keys & ~_position_mask(len(values)) | jnp.arange(len(values), dtype=keys.dtype)
+    return with_position(_ordered_bits(values))
+
+
+def with_position(keys: Array) -> Array:
+    """Integers with each one's position in place of its low bits."""
+    return keys & ~_position_mask(len(keys)) | jnp.arange(len(keys), dtype=keys.dtype)
+
+
+def bits(values: Array) -> Array:
+    """Floats as integers of the same sign. The positive ones keep their order."""
+    return jax.lax.bitcast_convert_type(values, f"int{8 * values.dtype.itemsize}")
 
 
 def position(tag: Array, size: int) -> Array:
@@ -84,9 +96,8 @@ def _position_mask(size: int) -> int:
 
 
 def _ordered_bits(values: Array) -> Array:
-    integer = jnp.int64 if values.dtype == jnp.float64 else jnp.int32
-    return _flip(jax.lax.bitcast_convert_type(values, integer))
+    return _flip(bits(values))
 
 
-def _flip(bits: Array) -> Array:
-    return bits ^ ((bits >> (8 * bits.dtype.itemsize - 1)) & np.iinfo(bits.dtype).max)
+def _flip(keys: Array) -> Array:
+    return keys ^ ((keys >> (8 * keys.dtype.itemsize - 1)) & np.iinfo(keys.dtype).max)

@@ -60,7 +60,7 @@ def pivot_block(
     group = jnp.zeros(size, bool) if box.group is None else box.group
 
     def best(values: Array) -> Array:
-        return position(maxima(tagged(values), positions)[0], size)
+        return position(maxima(tagged(values))[0], size)
 
     # Each group's first basic variable, its anchor, is free and near the origin if any is.
     room = jnp.minimum(box.upper - beta, beta - box.lower)

@@ -70,7 +70,7 @@ def _judge(
         tol *= jnp.minimum(unit / 8, 1)
     tally = shards.sum(_tally(qp, rounding, state, before[0]))
     allowance = _allowances(qp.box.target, rounding, state, tally)
-    worst = shards.max(maxima(jnp.where(state.beta == 0, 0, abs(allowance)), state.beta)[0])
+    worst = shards.max(maxima(jnp.where(state.beta == 0, 0, abs(allowance)))[0])
     likely = worst * jnp.fmin(state.overlap, 1)
     if qp.provisional:
         futile |= likely > _HOPELESS * tol
