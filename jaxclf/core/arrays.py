@@ -130,10 +130,8 @@ def gather_rows(
 
     None takes all rows.
     """
-    shape, dtype = (rows, *array.shape[1:]), np.dtype(dtype)
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    padded = raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+    shape = (rows, *array.shape[1:])
+    padded = aligned(shape, dtype)
     count = array.shape[0] if which is None else len(which)
     stride = -(-_CACHED_ENTRIES // max(math.prod(shape[1:]), 1))
     with np.errstate(over="ignore"):  # Solvers report the overflow.
@@ -144,6 +142,13 @@ def gather_rows(
             padded[part] = values if origin is None else values - origin
     padded[count:] = padded[count - 1] if repeat and count else 0
     return padded
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An empty array that XLA adopts without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def as_leaf(array: Array) -> Array:

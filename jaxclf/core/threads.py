@@ -39,13 +39,17 @@ def in_parallel(
     function: Callable[[Any], Any], items: Sequence[Any], *, progress: bool = False
 ) -> list[Any]:
     """`function` of each item, on threads: a solver's inner loop keeps only one core busy."""
+    if len(items) == 1 and not (progress or _devices.get()):
+        with lenient():
+            return [function(items[0])]
+    outer = getattr(_worker, "cancelled", ())
     cancelled, wide = threading.Event(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
     devices = itertools.cycle(_devices.get() or [jax.config.jax_default_device])  # type: ignore[attr-defined]
     context, choices = contextvars.copy_context(), platform()
     context.run(_devices.set, ())  # A fit within a worker stays on that worker's device.
 
     def prepare() -> None:
-        _worker.cancelled, _worker.device = cancelled, next(devices)
+        _worker.cancelled, _worker.device = (*outer, cancelled), next(devices)
 
     def work(item: Any) -> Any:
         with (
@@ -71,7 +75,7 @@ def in_parallel(
 
 def stop_if_cancelled() -> None:
     """End a worker whose caller was interrupted, or has failed."""
-    if hasattr(_worker, "cancelled") and _worker.cancelled.is_set():
+    if any(event.is_set() for event in getattr(_worker, "cancelled", ())):
         raise CancelledError
 
 

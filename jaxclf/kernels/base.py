@@ -70,6 +70,10 @@ class Kernel(Reader):
         values = jax.vmap(jax.vmap(self.pair, (None, 0)), (0, None))(*rows)
         return values.astype(X.dtype) if X.dtype.kind == "f" else values
 
+    def combination(self, X: Array, Z: Array, weights: Array) -> Array:
+        """(n,) `matrix(X, Z) @ weights`, in the form that XLA fuses with the making of the matrix."""
+        return (self.matrix(X, Z) * weights).sum(1)
+
     def form_of(self, X: Array) -> Form | None:
         if type(self).matrix is not Kernel.matrix:
             return None

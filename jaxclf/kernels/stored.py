@@ -1,33 +1,53 @@
 """A kernel whose values on the training rows are computed once, and then looked up."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array
+from jaxclf.core.arrays import Array, aligned, bucket, pad_rows
 from jaxclf.core.pytree import pytree, static
-from jaxclf.core.threads import stop_if_cancelled
+from jaxclf.core.threads import in_parallel, stop_if_cancelled
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.rounding import Rounding
+from jaxclf.kernels.sparse import Postings
 
-__all__ = ["Stored", "dense_gram", "stand_ins"]
+__all__ = ["TILE", "Stored", "stored", "tile"]
 
-_TILE = 512
+TILE = 512
 
 
 @pytree
 class Stored(Kernel):
-    """A symmetric matrix as a kernel on `stand_ins`."""
+    """A symmetric matrix as a kernel. A point is its row's number, and then its `Rounding`.
+
+    Attributes:
+        in_order: whether a long list of points is always all of them, in the matrix's order.
+    """
 
     values: Array
     is_bounded: bool = static()
+    in_order: bool = static(default=False)
 
     def matrix(self, X: Array, Z: Array) -> Array:
-        if len(Z) < len(X):  # The shorter side picks the rows, which lie along memory.
-            return self.matrix(Z, X).T
-        places = X[:, :1].astype(jnp.int32), Z[:, 0].astype(jnp.int32)
-        values = self.values.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return values.astype(X.dtype)
+        columns = Z[:, 0].astype(jnp.int32)
+        return jax.lax.map(lambda x: self._row(x, columns), X).astype(X.dtype)
+
+    def combination(self, X: Array, Z: Array, weights: Array) -> Array:
+        def add(total: Array, few: tuple[Array, Array]) -> tuple[Array, None]:
+            return total + sum(w * self._row(z, columns) for z, w in zip(*few, strict=True)), None
+
+        columns = None if self.in_order else X[:, 0].astype(jnp.int32)
+        groups = Z.reshape(-1, 8, Z.shape[1]), weights.reshape(-1, 8)
+        return jax.lax.scan(add, jnp.zeros(len(X), X.dtype), groups)[0]
+
+    def _row(self, point: Array, columns: Array | None) -> Array:
+        place = point[0].astype(jnp.int32)
+        row = jax.lax.dynamic_index_in_dim(self.values, place, 0, False, allow_negative_indices=False)
+        if columns is None:
+            return row
+        return row.at[columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     @property
     def bounded(self) -> bool:
@@ -37,32 +57,52 @@ class Stored(Kernel):
         return Rounding(*X.T[1:])
 
 
+def stored(kernel: Kernel, rows: Any, size: int, dtype: np.dtype) -> tuple[Stored, np.ndarray]:
+    """The kernel on dense or SciPy `rows`, and its points, both padded to `size`.
+
+    Half of the values are computed. They go to NumPy's memory, whose pages are large.
+    """
+    n, values = rows.shape[0], aligned((size, size), dtype)
+    fill = _fill_dense if isinstance(rows, np.ndarray) else _fill_sparse
+    rounding = fill(kernel, rows, values[:n, :n])
+    values[:n, n:] = values[n:] = 0
+    points = pad_rows(np.column_stack([np.arange(n), *rounding]), size, dtype, repeat=True)
+    return Stored(jax.device_put(values), kernel.bounded), points
+
+
+def _fill_dense(kernel: Kernel, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
+    starts = range(0, len(rows), TILE)
+    tiles = jax.device_put([pad_rows(rows[s : s + TILE], TILE, repeat=True) for s in starts])
+
+    def fill(band: int) -> None:
+        for index in range(band + 1):
+            here, there = (slice(k * TILE, (k + 1) * TILE) for k in (band, index))
+            pair = tile(kernel, tiles[band], tiles[index])
+            for target, block in zip((out[here, there], out[there, here]), pair, strict=True):
+                target[...] = np.asarray(block)[: len(target), : target.shape[1]]
+            stop_if_cancelled()
+
+    in_parallel(fill, range(len(tiles))[::-1])
+    return np.hstack([_rounding(kernel, each) for each in tiles])[:, : len(rows)]
+
+
+def _fill_sparse(kernel: Kernel, rows: Any, out: np.ndarray) -> np.ndarray:
+    def store(here: slice, there: slice, block: np.ndarray) -> None:
+        out[here, there], out[there, here] = block, block.T
+
+    postings = Postings.of(rows, out.dtype)
+    postings.each_tile(kernel, rows, store, half=True)
+    # These kernels round on a row as they do on its length.
+    lengths = pad_rows(np.sqrt(postings.norms)[:, None], bucket(len(out)))
+    return np.asarray(_rounding(kernel, lengths))[:, : len(out)]
+
+
 @jax.jit
-def stand_ins(kernel: Kernel, points: Array) -> Array:
-    """(n, 4): each point's number, and how `kernel` rounds on it."""
-    return jnp.column_stack([jnp.arange(len(points), dtype=points.dtype), *kernel.rounding(points)])
+def tile(kernel: Kernel, X: Array, Z: Array) -> tuple[Array, Array]:
+    values = kernel.matrix(X, Z)
+    return values, values.T
 
 
-def dense_gram(kernel: Kernel, points: Array) -> Array:
-    """The kernel matrix of `points`, of which half is computed, one band of tiles at a time."""
-    values = jnp.zeros((len(points),) * 2, points.dtype)
-    for band in range(-(-len(points) // _TILE)):
-        values = _fill_band(kernel, points, values, np.int32(band)).block_until_ready()
-        stop_if_cancelled()
-    return values
-
-
-@jax.jit(donate_argnums=2)
-def _fill_band(kernel: Kernel, points: Array, values: Array, band: Array) -> Array:
-    size = min(_TILE, len(points))
-
-    # The last tile overlaps its neighbour, since slices are moved to lie within the array.
-    def tile(index: Array) -> Array:
-        return jax.lax.dynamic_slice_in_dim(points, index * size, size)
-
-    def fill(index: Array, values: Array) -> Array:
-        block = kernel.matrix(tile(band), tile(index)).astype(values.dtype)
-        values = jax.lax.dynamic_update_slice(values, block.T, (index * size, band * size))
-        return jax.lax.dynamic_update_slice(values, block, (band * size, index * size))
-
-    return jax.lax.fori_loop(np.int32(0), band + 1, fill, values)
+@jax.jit
+def _rounding(kernel: Kernel, X: Array) -> Array:
+    return jnp.stack(kernel.rounding(X))

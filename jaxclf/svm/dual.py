@@ -30,7 +30,7 @@ class DualSettings:
         tol: the largest violation of optimality that is left, as in LIBSVM.
         init: a model fitted on the same rows, to start from.
         max_steps: the most SMO steps; by default 1,000 for each row, and at least ten million.
-        cache_mb: the memory for kernel values; by default 1,024, or a quarter of an accelerator's.
+        cache_mb: the memory for kernel values; by default 2,048, or a quarter of an accelerator's.
         progress: whether to report on standard error.
     """
 

@@ -47,8 +47,9 @@ class Duplicates(NamedTuple):
         shares = weight / np.where(weight > 0, self.weight[self.leader], 1)
         return np.sqrt(np.bincount(self.leader, shares**2, len(weight)))
 
-    def are_common(self) -> bool:
-        return bool(np.mean(self.leader != np.arange(len(self.leader))) > 0.02)
+    def share(self) -> float:
+        """The share of rows that repeat an earlier one."""
+        return np.count_nonzero(self.leader != np.arange(len(self.leader))) / len(self.leader)
 
     def spread(self, leaders: Array, fullness: Array, weight: Array) -> tuple[Array, Array, Array]:
         """Split each merged row's coefficient among the equal rows that it stands for.

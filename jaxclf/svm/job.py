@@ -1,12 +1,13 @@
 """A kernel SVM fit's checked arguments, and the quadratic programs that they describe."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, as_leaf, namespace, on_host, pad_rows
+from jaxclf.core.arrays import Array, as_leaf, is_traced, namespace, on_host, pad_rows
 from jaxclf.core.data import Data
 from jaxclf.core.members import Members
 from jaxclf.core.sparse import dense, is_sparse
@@ -56,16 +57,17 @@ class Job(NamedTuple):
     cache_mb: float
     init: KernelModel | None
 
-    def rows(self) -> list[np.ndarray]:
-        """Each member's rows, shuffled: sums over rows sorted by class lose digits on the way."""
-        shuffled = np.random.default_rng(0).permutation
-        n = self.data.X.shape[0]
-        if self.members is None:
-            return [shuffled(n)]
-        rows = self.members.rows(self.data)
-        if all(len(own) == n for own in rows):
-            return [shuffled(n)] * len(rows)
-        return [shuffled(own) for own in rows]
+    def order(self) -> np.ndarray:
+        """All rows, shuffled: sums over rows that are sorted by class lose digits on the way."""
+        return np.random.default_rng(0).permutation(self.data.X.shape[0])
+
+    def rows(self, order: np.ndarray) -> list[np.ndarray]:
+        """Each member's rows among `order`, in that order."""
+        members = self.members
+        if members is None or members.negative is None or is_traced(self.data.y):
+            return [order] * (1 if members is None else len(members.positive))
+        places = members.rows(replace(self.data, y=self.data.y[order]))
+        return [order[np.sort(own, kind="stable")] for own in places]
 
     def origin(self) -> Array | None:
         """The point to centre on, if centring leaves the solution as it is."""
@@ -113,8 +115,6 @@ def cast(tree: Any, dtype: Any) -> Any:
     """`tree` with its floating-point leaves as arrays of `dtype`."""
 
     def convert(leaf: Any) -> Array:
-        if isinstance(leaf, jax.Array) and leaf.dtype == dtype and not leaf.weak_type:
-            return leaf  # A stored kernel matrix must not be copied.
         array = namespace(leaf).asarray(leaf)
         return array.astype(dtype) if array.dtype.kind == "f" else array
 

@@ -7,28 +7,23 @@ from jaxclf.svm.duplicates import Duplicates
 from jaxclf.svm.job import Job
 from jaxclf.svm.layouts import MergedLayout, PairwiseLayout, PlainLayout
 from jaxclf.svm.model import KernelModel, row_numbers
+from jaxclf.svm.sparse import sparse_vectors
+from jaxclf.svm.table import Table
 
 _DENSE_PAIRS = 66  # Up to 12 classes, one wide product beats a narrow one for each class.
 _FEW_VECTORS = 1024  # Up to here, scoring equal vectors once saves next to nothing.
 
 
-def pack(
-    job: Job,
-    points: Array,
-    origin: Array | None,
-    entries: tuple[Array, ...],
-    bias: Array,
-    has_duplicates: bool = False,
-) -> KernelModel:
+def pack(job: Job, table: Table, entries: tuple[Array, ...], bias: Array) -> KernelModel:
     """The model whose non-zero coefficients are `entries`: arrays of row, member and value."""
     row, column, value = entries
-    data, columns = job.data, len(bias)
+    data, points, columns = job.data, table.points, len(bias)
     support = np.flatnonzero(np.bincount(row, minlength=points.shape[0]))
     # In a mixed order the terms of a score cancel as they come, which keeps partial sums small.
     support = np.random.default_rng(0).permutation(support)
     layout = PlainLayout()
     if job.members is None or job.members.negative is None or columns <= _DENSE_PAIRS:
-        if has_duplicates and len(support) > _FEW_VECTORS:
+        if table.twins is not None and not table.sparse and len(support) > _FEW_VECTORS:
             support, layout = _distinct_first(points, support)
         rows = _padded(support, -1)
     else:
@@ -42,12 +37,14 @@ def pack(
     coef = np.zeros((len(rows), columns), bias.dtype)
     with np.errstate(over="ignore"):
         coef[place[row], column] = value
-    # Padding repeats a real row, so its kernel values are as finite as the others.
-    filled = np.where(rows < 0, rows.max(initial=0), rows)
-    vectors = gather_rows(points, filled, len(rows), bias.dtype, origin)
+    if table.sparse:
+        vectors: Array = sparse_vectors(points, rows, bias.dtype)
+    else:  # Padding repeats a real row, so its kernel values are as finite as the others.
+        filled = np.where(rows < 0, rows.max(initial=0), rows)
+        vectors = as_leaf(gather_rows(points, filled, len(rows), bias.dtype, table.origin))
     if job.members is not None:  # Otherwise `single` has yet to drop their member axis.
         coef, bias = as_leaf(coef), as_leaf(bias)
-    leaves = as_leaf(vectors), coef, bias, origin, row_numbers(rows, len(place))
+    leaves = vectors, coef, bias, table.origin, row_numbers(rows, len(place))
     return KernelModel(job.kernel, *leaves, data.X.shape[1], data.classes, layout)
 
 

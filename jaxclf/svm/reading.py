@@ -1,38 +1,23 @@
 """From the outcome of a concrete solve to each member's coefficients and their verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxclf.core.info import Info, Status
-from jaxclf.kernels.rescoring import rescore
 from jaxclf.solvers.qp.box import Box
 from jaxclf.solvers.qp.certificate import certify, tolerance_for
 from jaxclf.solvers.qp.state import Outcome
-from jaxclf.svm.duplicates import Duplicates, Opposites
+from jaxclf.svm.duplicates import Opposites
 from jaxclf.svm.job import Job
+from jaxclf.svm.source import Source
+from jaxclf.svm.table import Table
 
-__all__ = ["Solution", "Table", "certified", "constant_fit", "polished", "read"]
+__all__ = ["Solution", "certified", "constant_fit", "info_of", "polished", "read"]
 
 _NEAR_MISS = 2  # Within this many times tol, float32 is worth a second try.
-
-
-class Table(NamedTuple):
-    """The training rows, as the solver takes them.
-
-    Attributes:
-        y, weight: (n,) the caller's own; `duplicates.weight` is that of the merged rows.
-        twins: (n,) the same number for equal points, or None if there are hardly any.
-    """
-
-    points: np.ndarray
-    origin: np.ndarray | None
-    y: np.ndarray
-    weight: np.ndarray
-    duplicates: Duplicates
-    twins: np.ndarray | None
 
 
 class Solution(NamedTuple):
@@ -42,12 +27,21 @@ class Solution(NamedTuple):
     coef: np.ndarray
     bias: float
     start: tuple[np.ndarray, np.ndarray]
-    info: Info
+    status: int
+    steps: int
+    residual: float
+    objective: float
+
+
+def info_of(solutions: Iterable[Solution]) -> Info:
+    """An entry for each solution."""
+    *_, status, steps, residual, objective = zip(*solutions, strict=True)
+    return Info(*np.array([status, steps], np.int32), *np.array([residual, objective]))
 
 
 @np.errstate(all="ignore")
 def read(
-    job: Job, table: Table, rows: np.ndarray, opposites: Opposites, outcomes: Outcome, count: int
+    job: Job, table: Table, source: Source, rows: np.ndarray, opposites: Opposites, outcomes: Outcome, count: int
 ) -> tuple[list[Solution], Outcome]:
     """The first `count` members' coefficients as the model will hold them, and their verdicts.
 
@@ -59,11 +53,13 @@ def read(
     scale, bias = np.broadcast_arrays(*job.formulation.scale_and_bias(biases))
 
     member, place = np.nonzero(beta)
-    value = beta[member, place]
-    fullness = value / np.where(value > 0, box.upper[member, place], box.lower[member, place])
-    source, support, share = table.duplicates.spread(rows[member, place], fullness, table.weight)
-    coef = (value[source] * share / scale[member[source]]).astype(dtype)
-    ends = np.searchsorted(member[source], np.arange(len(rows) + 1))
+    support, value = rows[member, place], beta[member, place]
+    if table.duplicates is not None:
+        fullness = value / np.where(value > 0, box.upper[member, place], box.lower[member, place])
+        merged, support, share = table.duplicates.spread(support, fullness, job.data.weight)
+        member, value = member[merged], value[merged] * share
+    coef = (value / scale[member]).astype(dtype)
+    ends = np.searchsorted(member, np.arange(len(rows) + 1)).tolist()
     parts = [slice(*pair) for pair in pairwise(ends)]
 
     scores, errors = box.target - residuals, outcomes.allowance.astype(np.float64)
@@ -71,8 +67,8 @@ def read(
     def recompute(doubtful: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         hopeless = outcomes.status >= Status.OVERFLOW
         for m in np.flatnonzero((doubtful.any(1) & ~hopeless)[:count]):
-            vectors = table.points, support[parts[m]], coef[parts[m]], table.origin
-            exact, error = rescore(job.kernel, job.data.X, rows[m, doubtful[m]], *vectors)
+            vectors = support[parts[m]], coef[parts[m]]
+            exact, error = source.rescore(job, table, rows[m, doubtful[m]], *vectors)
             # These scores are exact, and a row's worst rounding seldom meets the worst violation.
             scores[m, doubtful[m]], errors[m, doubtful[m]] = scale[m] * exact, scale[m] * error / 2
         return scores, errors
@@ -86,16 +82,11 @@ def read(
     # Coefficients that fit only rounding errors are a worse start than none.
     sound = np.fmin(violation, outcomes.allowance.max(1)) < 100 * aim
     usable = np.where((sound & (certificate.status < Status.OVERFLOW))[:, None], beta, 0)
+    facts = (each.tolist() for each in (certificate.status, outcomes.steps, violation, objective))
     solutions = [
-        Solution(
-            support[parts[m]],
-            coef[parts[m]],
-            dtype.type(bias[m]),
-            (rows[m], usable[m]),
-            Info(certificate.status[m], outcomes.steps[m], violation[m], objective[m]),
-        )
-        for m in range(count)
-    ]
+        Solution(support[part], coef[part], b, (own, start), *rest)
+        for part, b, own, start, *rest in zip(parts, bias.astype(dtype), rows, usable, *facts, strict=True)
+    ][:count]
     return solutions, outcomes._replace(residuals=box.target - scores, allowance=2 * errors)
 
 
@@ -108,7 +99,7 @@ def polished(
     none, and is the same program: that for the change of β.
     """
     near = [
-        s.info.status == Status.IMPRECISE and s.info.residual < _NEAR_MISS * tol for s in solutions
+        s.status == Status.IMPRECISE and s.residual < _NEAR_MISS * tol for s in solutions
     ]
     if box.epsilon is not None or not any(near):
         return None
@@ -131,7 +122,7 @@ def constant_fit(
 
     It fits targets that vary by less than `tol`, if nothing better does.
     """
-    if box.epsilon is None or all(s.info.converged for s in solutions):
+    if box.epsilon is None or all(s.status == Status.CONVERGED for s in solutions):
         return None
     zeros = np.zeros_like(outcomes.beta)
     unmoved = outcomes._replace(beta=zeros, residuals=box.target, allowance=zeros)
@@ -142,5 +133,5 @@ def certified(solutions: list[Solution], others: list[Solution]) -> list[Solutio
     """`solutions`, with each one that has not converged replaced by the other, if that has."""
     pairs = zip(solutions, others, strict=True)
     return [
-        other if other.info.converged and not own.info.converged else own for own, other in pairs
+        other if other.status == Status.CONVERGED != own.status else own for own, other in pairs
     ]

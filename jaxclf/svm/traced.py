@@ -34,7 +34,7 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
     data, dtype, origin = job.data, working_dtype(job.data.X), job.origin()
     n, devices = data.X.shape[0], row_shards()
     points = jnp.asarray(pad_rows(dense(job.points()), n, dtype, origin))
-    kernel, needed = job.solver_kernel(dtype), job.rows()
+    kernel, needed = job.solver_kernel(dtype), job.rows(job.order())
     size = n if devices else bucket(max(map(len, needed)))
     sizes = qp.Sizes.of(size, points.shape[1], job.cache_mb, dtype, devices or 1)
     y = jnp.zeros(n, dtype) if data.y is None else jnp.asarray(data.y)

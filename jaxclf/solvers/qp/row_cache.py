@@ -9,7 +9,6 @@ from jaxclf.core.arrays import Array, matmul
 from jaxclf.core.fuse import fused
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
-from jaxclf.kernels.products import weighted_sum
 from jaxclf.solvers.primitives import (
     at,
     chunks_in,
@@ -64,8 +63,8 @@ class RowCache:
         Spare room in a batch goes to the rows that are highest in (n,) `wanted`, within [-4, 1].
         """
         if not len(self.owner):
-            K = kernel.matrix(points, take(points, rows))
-            return total - weighted_sum(K, weights), self, jnp.int32(1)
+            total, batches = subtract_rows(total, kernel, points, rows, weights, self.batch)
+            return total, self, batches
         change = put(jnp.zeros_like(total), rows, weights)
         known, slots, used, reads, batches, owed, priority = replace(self, values=None)._plan(
             rows, change, wanted
@@ -125,6 +124,24 @@ class RowCache:
             jnp.where(end < len(self.owner), end, 0),
             self.batch,
         )
+
+
+def subtract_rows(
+    total: Array, kernel: Kernel, points: Array, rows: Array, weights: Array, batch: int
+) -> tuple[Array, Array]:
+    """`total - weights @ K[rows]`, and how many batches of non-zero weights that took."""
+    if batch == len(rows):
+        return total - kernel.combination(points, take(points, rows), weights), jnp.int32(1)
+    # In a mixed order the terms cancel as they come, which keeps the partial sums small.
+    order = largest_first((weights != 0) + scramble(len(rows)), len(rows))
+    vectors, weights = take(points, take(rows, order)), take(weights, order)
+
+    def read(index: Array, total: Array) -> Array:
+        chunk = (at(a.reshape(-1, batch, *a.shape[1:]), index) for a in (vectors, weights))
+        return total - kernel.combination(points, *chunk)
+
+    batches = chunks_in((weights != 0).sum(dtype=jnp.int32), batch)
+    return jax.lax.fori_loop(0, batches, read, total), batches
 
 
 def _kernel_rows(kernel: Kernel, points: Array, rows: Array) -> Array:

@@ -33,8 +33,9 @@ __all__ = ["QP", "Sizes", "State", "init", "step"]
 _ENTRY_WORK = 40  # What a kernel value costs beyond its inner product.
 _WORK_PER_ENTRY = 2400.0  # The most work in a step, for each entry of the kernel matrix.
 _UPDATE_WORK = 10.0  # What reading a cached kernel value into a residual costs.
-_SMO_WORK = 170.0  # What an SMO step costs for each variable of its block.
+_SMO_WORK = 50.0  # What an SMO step costs for each variable of its block.
 _CATCH_UP_ROWS = 128
+_SWEEPS = int(__import__('os').environ.get('SW',8))  # The most SMO steps on a block, for each of its variables.
 # The share of the whole problem's gap to which SMO, pivoting and an active set are taken.
 _BLOCK_SHARE, _PIVOT_SHARE, _ACTIVE_SHARE = 0.1, 0.01, 0.05
 
@@ -112,19 +113,24 @@ def _solve_blocks(qp: QP, state: State) -> State:
     budget = min(platform().step_work, _WORK_PER_ENTRY * n**2)
     # Pivoting fuses itself, behind a branch that a fused kernel cannot hold.
     solve = _solve_block if qp.points.dtype == jnp.float64 else fused(_solve_block)
+    whole = qp.kernel.matrix(qp.points, qp.points) if size == n else None
 
     def solve_one(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, work, _ = carry
         rows = state.chosen.rows
-        K = state.cache.block(qp.kernel, qp.points, rows)
-        limits = state.goal, state.residual, state.steps, qp.max_steps
+        K = state.cache.block(qp.kernel, qp.points, rows) if whole is None else whole
+        # Only while other variables are held still is a rough solution enough.
+        limits = state.goal, (size < n) * state.residual, state.steps, qp.max_steps
         after, change, steps, travel, overlap = solve(
             K, qp.box, state.beta, state.residuals, rows, state.travel, *limits
         )
         beta = put(state.beta, rows, after)
-        residuals, cache, batches = state.cache.subtract(
-            state.residuals, qp.kernel, qp.points, rows, change, state.chosen.urgency
-        )
+        if whole is None:
+            residuals, cache, batches = state.cache.subtract(
+                state.residuals, qp.kernel, qp.points, rows, change, state.chosen.urgency
+            )
+        else:
+            residuals, cache, batches = state.residuals - weighted_sum(K, change), state.cache, 0
         chosen = state.chosen.renewed(qp.box, beta, residuals)
         # Only the first block may be chosen blindly; after another idle one, all would be idle.
         moving = (steps > state.steps) | (work == 0)
@@ -156,7 +162,7 @@ def _solve_block(
     """The variables `rows` and their change, and the next steps, travel and overlap."""
     whole, (box, before, residuals) = box, _pick(box, beta, residuals, rows)
     rough, fine = (jnp.maximum(0.7 * goal, share * gap) for share in (_BLOCK_SHARE, _PIVOT_SHARE))
-    limit = jnp.minimum(4 * len(rows), max_steps - steps)
+    limit = jnp.minimum(_SWEEPS * len(rows), max_steps - steps)
     after, taken = solve_block(K, box, before, residuals, rough, limit)
     if K.dtype == jnp.float64:
         cost = len(rows) // 4 + 1
@@ -197,8 +203,8 @@ def _catch_up(qp: QP, state: State) -> State:
     def subtract(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         index, residuals = carry
         chunk = at(order.reshape(-1, size), index)
-        K = kernel.matrix(own, take(points, chunk))
-        return index + 1, residuals - weighted_sum(K, take(change, chunk))
+        terms = kernel.combination(own, take(points, chunk), take(change, chunk))
+        return index + 1, residuals - terms
 
     _, residuals = jax.lax.while_loop(
         lambda carry: (carry[0] * size < len(moved)) & (at(moved, carry[0] * size) >= 1),

@@ -19,7 +19,8 @@ from jaxclf.solvers.qp.working_set import WorkingSet
 _CACHED_ROWS = 1920
 # Block sizes by active rows: one or two blocks if tiny, and then larger as a round costs more.
 _BLOCKS = ((512, 256), (2048, 128), (16384, 512), (24576, 768), (math.inf, CPU.block_rows))
-_PIVOTED_WHOLE = 768
+E=__import__('os').environ.get
+WHOLE = int(E('WH',1024))  # Up to this many rows are one block.
 _WIDE = 100  # From here on, a kernel value costs far more than reading it from memory.
 
 
@@ -45,7 +46,15 @@ class Sizes(NamedTuple):
         return cls(min(block, active), active, cache=0, batch=block)
 
     @classmethod
+    def stored(cls, rows: int, dtype: Any) -> Sizes:
+        """The sizes where values are looked up. A block's are scattered, and so are slow to find."""
+        block = int(E('SB',128)) if rows <= 4096 and dtype == np.float32 else int(E('SB2',256))
+        return cls(rows if rows <= int(E('SWH',WHOLE)) else block, rows, cache=0, batch=8)
+
+    @classmethod
     def _with_cache(cls, rows: int, width: int, entries: int, dtype: Any, devices: int) -> Sizes:
+        if rows <= min(WHOLE, max(math.isqrt(entries), 128)) and devices == 1:
+            return cls(rows, rows, cache=0, batch=rows)
         most, costly = platform().active_rows, width >= COSTLY_WIDTH
         wanted = min(rows // (3 if costly else 4), most)
         wanted = max(wanted, min(rows // 6, 3 * most // 2), 512)
@@ -53,7 +62,7 @@ class Sizes(NamedTuple):
         fits = devices == 1 and pays and 0.5 * wanted * rows <= entries
         whole = rows <= most or fits
         active = rows if whole else most // (32 * devices) * 32 * devices
-        cache = min(wanted if whole else _CACHED_ROWS, active, entries // active)
+        cache = min(max(wanted * whole, _CACHED_ROWS), active, entries // active)
         block = next(size for limit, size in _BLOCKS if active <= limit)
         batch = 32 if active <= 4096 else 64
         if width >= _WIDE and active <= 4096:
@@ -61,7 +70,7 @@ class Sizes(NamedTuple):
         if costly:  # Compute few values that no variable turns out to need.
             block, batch = min(block, 512), 16 if active <= 24576 else batch
         if dtype == np.float64:  # Pivoting needs all the free variables in one block.
-            block = min(max(block, rows if rows <= _PIVOTED_WHOLE else 256), active)
+            block = min(max(block, 256), active)
         return cls(min(block, rows), active, max(cache // batch, 1) * batch, batch)
 
     def lanes(self, width: int, cache_mb: float, dtype: Any) -> int:
@@ -71,8 +80,8 @@ class Sizes(NamedTuple):
 
 
 def default_cache_mb() -> float:
-    """A quarter of an accelerator's memory, or 1,024 MB on a CPU, which reports no limit."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**32) / 2**22
+    """A quarter of an accelerator's memory, or 2,048 MB on a CPU, which reports no limit."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**33) / 2**22
 
 
 @pytree

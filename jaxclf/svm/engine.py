@@ -1,0 +1,151 @@
+"""Solving a table's programs on one source of kernel values: pairs of classes, folds, paths of C.
+
+Programs of about one size share a compiled loop, and wait in queues that run side by side.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from jaxclf.core.arrays import bucket, round_up
+from jaxclf.core.loop import solve
+from jaxclf.core.members import stack_rows
+from jaxclf.core.platform import platform
+from jaxclf.core.threads import in_parallel, worker_count
+from jaxclf.solvers.qp import lockstep
+from jaxclf.solvers.qp import queue as qp_queue
+from jaxclf.solvers.qp.box import Box
+from jaxclf.solvers.qp.state import QP, Outcome
+from jaxclf.svm.duplicates import Opposites
+from jaxclf.svm.job import Job, cast
+from jaxclf.svm.reading import Solution, certified, constant_fit, polished, read
+from jaxclf.svm.source import Source
+from jaxclf.svm.table import Table
+
+__all__ = ["solve_programs"]
+
+_VARIABLES_PER_QUEUE = 2**15
+_FEW_VARIABLES = 2**10  # Solving these takes less time than starting threads does.
+# A program gets a smaller size of its own, to be compiled, if that is this many times smaller.
+_SMALLER, _SMALL = 3, 256
+
+#: For each program, rows of the table and their β.
+type Starts = Mapping[int, tuple[np.ndarray, np.ndarray]]
+
+
+def solve_programs(
+    job: Job,
+    table: Table,
+    source: Source,
+    programs: np.ndarray,
+    starts: Starts | None = None,
+    progress: bool = False,
+) -> list[Solution]:
+    """A solution for each of `programs`, in the source's precision."""
+    lengths = np.array([len(table.rows[p]) for p in programs])
+    threaded = len(programs) * bucket(lengths.max()) > _FEW_VARIABLES
+    workers = min(worker_count(), len(programs)) if threaded else 1
+    plan = [
+        (queue, length, size)
+        for group, size in _by_size(lengths)
+        for queue, length in _queues(programs[group], size, source, workers)
+    ]
+
+    def solve_queue(task: tuple[np.ndarray, int, int]) -> list[Solution]:
+        shown = progress and len(programs) == 1
+        return _solve_queue(job, table, source, *task, workers, starts, shown)
+
+    if workers == 1 and len(plan) == 1:
+        results = [solve_queue(plan[0])]
+    else:
+        results = in_parallel(solve_queue, plan, progress=progress)
+    found = dict(zip(chain(*(task[0].tolist() for task in plan)), chain(*results), strict=True))
+    return [found[program] for program in programs.tolist()]
+
+
+def _by_size(lengths: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    """Groups of positions in `lengths`, the longest first, and the size that each is padded to."""
+    left = np.argsort(-lengths, kind="stable")
+    while len(left):
+        size = bucket(lengths[left[0]])
+        count = (lengths[left] > size / _SMALLER).sum() if size > _SMALL else len(left)
+        yield left[:count], size
+        left = left[count:]
+
+
+def _queues(
+    programs: np.ndarray, size: int, source: Source, workers: int
+) -> list[tuple[np.ndarray, int]]:
+    """Queues, and the length that they are all padded to."""
+    if platform().is_cpu:
+        count = 1 + len(programs) * size // _VARIABLES_PER_QUEUE
+    else:
+        width, dtype = source.points.shape[1], source.points.dtype
+        lanes = source.sizes(size, workers).lanes(width, source.cache_mb / workers, dtype)
+        count = -(-len(programs) // lanes)
+    count = min(round_up(count, workers), len(programs))
+    return [(programs[first::count], -(-len(programs) // count)) for first in range(count)]
+
+
+def _solve_queue(
+    job: Job,
+    table: Table,
+    source: Source,
+    queue: np.ndarray,
+    length: int,
+    size: int,
+    workers: int,
+    starts: Starts | None,
+    progress: bool,
+) -> list[Solution]:
+    dtype, padded = source.points.dtype, np.resize(queue, length)
+    own, real = stack_rows([table.rows[p] for p in padded], size)
+    box = table.box(job, padded, own, real, dtype)
+    opposites = Opposites.among(box, None if table.twins is None else table.twins[own])
+    start = cancelled = None
+    if table.twins is not None and table.duplicates is not None:
+        evenness = table.duplicates.evenness(job.data.weight)
+        cancelled = (opposites.offset * evenness[own]).astype(dtype)
+    if starts is not None or box.sums is not None:
+        start = np.zeros(own.shape)
+        if starts is not None:
+            start += [
+                np.bincount(*starts[p], len(table.y))[rows] for p, rows in zip(padded, own, strict=True)
+            ]
+        start = opposites.shift(cast(box, np.float64).feasible(start))
+    solver: Any = qp_queue if platform().is_cpu or length == 1 else lockstep
+    shared = QP(
+        source.kernel,
+        source.points,
+        box,
+        start,
+        tol=dtype.type(job.tol),
+        max_steps=np.int32(job.max_steps),
+        sizes=source.sizes(size, workers),
+        cancelled=cancelled,
+        provisional=dtype == np.float32,
+        unit=dtype.type(job.formulation.unit(job.data)),
+    )
+
+    def run(problems: QP) -> Outcome:
+        places = None if source.shared else source.place[own]
+        problem = qp_queue.Queue(problems, places, np.int32(len(queue)))
+        state = solve(solver.init, solver.step, problem, progress=progress)
+        return Outcome(*map(np.asarray, state.outcomes))
+
+    def run_closely(change: Box) -> Outcome:
+        zeros = None if start is None else np.zeros_like(start)
+        return run(replace(shared, box=change, start=zeros, tol=shared.tol / 3))
+
+    outcomes = run(replace(shared, box=opposites.shifted_box()))
+    solutions, known = read(job, table, source, own, opposites, outcomes, len(queue))
+    if dtype == np.float32:
+        other = polished(solutions, known, box, job.tol, run_closely)
+    else:
+        other = constant_fit(solutions, outcomes, box)
+    if other is None:
+        return solutions
+    return certified(solutions, read(job, table, source, own, *other, len(queue))[0])
