@@ -30,6 +30,7 @@ from jaxclf.core.types import Key, Labels, Matrix
 from jaxclf.multiclass import OneVsOne, OneVsRest
 from jaxclf.selection.folds import Folds, FoldsLike
 from jaxclf.selection.held_out import Study
+from jaxclf.selection.paths import member_scores
 
 __all__ = ["calibrate"]
 
@@ -109,8 +110,12 @@ def _fit_calibrated(
         return [pad_rows(array, size) for array in (scores, rows, weight)]
 
     options.pop("progress", None)
-    held_out, _ = study.run_all(fit, options, collect)
-    scores, rows, weight = (array.reshape(-1, *array.shape[2:]) for array in held_out)
+    if found := member_scores(fit, study, options):
+        tested = zip(*map(study.tested, range(len(study.folds))), strict=True)
+        scores, rows, weight = map(np.concatenate, (found[1], *tested))
+    else:
+        held_out, _ = study.run_all(fit, options, collect)
+        scores, rows, weight = (array.reshape(-1, *array.shape[2:]) for array in held_out)
     members = (OneVsOne if isinstance(model, OneVsOne) else OneVsRest).members_for(data)
     signs = members.signs(namespace(data.y, rows).asarray(data.y)[rows])
     weight = weight[:, None] * (signs != 0) * (abs(scores) < -ABSENT_SCORE / 2)

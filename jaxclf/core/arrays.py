@@ -15,6 +15,7 @@ type Array = Any
 
 _ALIGNMENT = 64  # XLA on the CPU adopts a buffer with this alignment instead of copying it.
 _CACHED_ENTRIES = 2**16
+_LONG_ROW = 80
 
 
 def is_traced(*trees: Any) -> bool:
@@ -81,6 +82,15 @@ def lenient() -> Iterator[None]:
 def matmul(A: Array, B: Array) -> jax.Array:
     """`A @ B` at full precision, where an accelerator would round to TF32 or bfloat16."""
     return jnp.matmul(A, B, precision=jax.lax.Precision.HIGHEST)
+
+
+def thin_matmul(A: Array, B: Array) -> jax.Array:
+    """`matmul` of two matrices. XLA's is up to eight times slower if one is a single vector."""
+    if len(A) == 1:
+        return (A.T * B).sum(0, keepdims=True)
+    if B.shape[1] == 1 and len(B) >= _LONG_ROW:
+        return (A * B.T).sum(1, keepdims=True)
+    return matmul(A, B)
 
 
 def bucket(size: int, smallest: int = 64) -> int:

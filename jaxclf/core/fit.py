@@ -33,11 +33,8 @@ class Path(Protocol):
     def value(self, options: Options) -> float | None:
         """The setting's value at this point of a grid, or None if no path can take the point."""
 
-    def room(self, data: Data, members: Members, options: Options) -> int:
+    def room(self, data: Data, options: Options) -> int:
         """How many paths may be walked side by side."""
-
-    def folds_at_once(self, data: Data, members: Members, options: Options, stages: int) -> int:
-        """The most folds that one call of `held_out` should get."""
 
     def rehearsal(self, options: Options) -> Options:
         """Options for a fit that compiles all that these would, and ends at once."""
@@ -49,12 +46,11 @@ class Path(Protocol):
         options: Options,
         values: np.ndarray,
         folds: Sequence[tuple[np.ndarray, np.ndarray]],
-        capacity: int,
-    ) -> list[np.ndarray]:
+        at_once: int = 1,
+    ) -> list[tuple[np.ndarray, Info]]:
         """For each fold's training weights and test rows, the (values, rows, members) scores.
 
-        They are NaN where a member is not solved. `capacity` is the same in all calls, and at
-        least the folds times the values.
+        Each comes with a (values, members) info. `at_once` paths share the memory.
         """
 
 

@@ -1,8 +1,8 @@
 """Kernel values of sparse rows, in time and memory that follow their entries.
 
 The kernels here depend on x·z, ‖x‖² and ‖z‖² alone. In text a few columns are in many rows, and
-make most of the work of a sparse product. Those go through a dense product, and the rest through
-SciPy's. Concrete rows are multiplied on the host, which compiles nothing.
+make most of the work of a sparse product. One side holds those dense, and only the rest are sparse
+on both. Concrete rows are multiplied on the host, which compiles nothing.
 """
 
 import functools
@@ -18,75 +18,84 @@ from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.core.threads import in_parallel, stop_if_cancelled
 from jaxclf.kernels.base import Kernel
 
-__all__ = ["COMMON", "Postings", "SparseVectors", "sparse_matmul", "squared_norms"]
+__all__ = ["SplitRows", "SparseVectors", "sparse_matmul", "squared_norms"]
 
-_BLOCK, _CHUNK = 256, 1024
-#: A column with an entry in more than this share of the rows goes through the dense product.
-COMMON = 1 / 16
+# Not a power of two, whose multiples would meet in the CPU's cache when a tile is transposed.
+_BLOCK = 240
+_TILE_ENTRIES = 4 * _BLOCK**2
+# A column is common if it has an entry in more than this share of the vectors.
+_COMMON = 1 / 64
 
 
-class Postings(NamedTuple):
-    """Sparse vectors, arranged for their products with other rows.
+class SplitRows(NamedTuple):
+    """Sparse rows as two CSR arrays, of their common columns and of their rare ones.
 
     Attributes:
-        columns: the sorted columns that have entries; `common` says which of them are in `head`.
-        head: (s, common) dense.
-        tails: for each chunk of vectors, the other columns as a (rare, chunk) CSR array.
-        norms: (s,) squared lengths.
+        norms: (n,) squared lengths.
+        place: (d + 1,) a column's number among the common ones, or after them among the rare ones;
+            -1 if the vectors have no entry there, or in any later column.
     """
 
-    columns: np.ndarray
-    common: np.ndarray
-    head: np.ndarray
-    tails: list[Any]
+    common: Any
+    rare: Any
     norms: np.ndarray
+    place: np.ndarray
 
     @classmethod
-    def of(cls, Z: Any, dtype: Any) -> Postings:
-        """Of a SciPy CSR array."""
-        counts = np.bincount(Z.indices, minlength=1)
-        columns = np.flatnonzero(counts) if Z.nnz else np.zeros(1, int)
-        empty = cls(columns, counts[columns] > COMMON * Z.shape[0], np.empty(0, dtype), [], 0)
-        head, tail, norms = empty._split(Z)
-        starts = range(0, Z.shape[0], _CHUNK)
-        tails = [tail[start : start + _CHUNK].T.tocsr() for start in starts]
-        return empty._replace(head=head, tails=tails, norms=norms)
+    def of(cls, Z: Any, dtype: Any) -> SplitRows:
+        """Of the vectors in a SciPy CSR array."""
+        counts = np.append(np.bincount(Z.indices), 0)
+        is_common = counts > _COMMON * Z.shape[0]
+        order = np.r_[np.flatnonzero(is_common), np.flatnonzero((counts > 0) & ~is_common)]
+        place = np.full(len(counts), -1, np.int32)
+        place[order] = np.arange(len(order))
+        return cls._split(Z, place, (0, is_common.sum(), len(order)), dtype)
 
-    def each_tile(
-        self, kernel: Kernel, X: Any, use: Callable[[slice, slice, Any], None], half: bool = False
-    ) -> None:
-        """`use(here, there, K(X[here], Z[there]))`; if `half`, only as far as the diagonal."""
-        kernel = jax.tree.map(self.head.dtype.type, kernel)
-        head, tail, norms = self._split(X)
+    def alike(self, X: Any) -> SplitRows:
+        """Other rows, in the columns of these."""
+        edges = np.cumsum([0, self.common.shape[1], self.rare.shape[1]])
+        return self._split(X, self.place, edges, self.norms.dtype)
 
-        @np.errstate(all="ignore")  # An overflow is reported by the fit, or by the prediction.
-        def compute(top: int) -> None:
-            here = slice(top, top + _BLOCK)
-            own = tail[here]
-            for index, theirs in enumerate(self.tails[: top // _CHUNK + 1 if half else None]):
-                there = slice(index * _CHUNK, (index + 1) * _CHUNK)
-                inner = head[here] @ self.head[there].T
-                inner += (own @ theirs).toarray()
-                use(here, there, kernel.of_products(inner, norms[here, None], self.norms[there]))
-                stop_if_cancelled()
-
-        in_parallel(compute, range(0, len(norms), _BLOCK)[::-1])
-
-    def _split(self, X: Any) -> tuple[np.ndarray, Any, np.ndarray]:
-        """The rows' common columns, their rare ones, and their squared lengths."""
+    @classmethod
+    @np.errstate(over="ignore")
+    def _split(cls, X: Any, place: np.ndarray, edges: Any, dtype: Any) -> SplitRows:
         from scipy.sparse import csr_array
 
-        place = np.searchsorted(self.columns[:-1], X.indices)
-        known, dtype = self.columns[place] == X.indices, self.head.dtype
+        columns = place.take(X.indices, mode="clip")
 
-        def part(chosen: np.ndarray) -> Any:
-            kept = np.flatnonzero(known & chosen[place])
-            places = (chosen.cumsum() - 1)[place[kept]], np.searchsorted(kept, X.indptr)
-            arrays = X.data[kept].astype(dtype), *(each.astype(np.int32) for each in places)
-            return csr_array(arrays, (X.shape[0], chosen.sum()))
+        def part(low: int, high: int) -> Any:
+            kept = np.flatnonzero((low <= columns) & (columns < high))
+            starts = np.searchsorted(kept, X.indptr).astype(np.int32)
+            arrays = X.data[kept].astype(dtype), columns[kept] - int(low), starts
+            return csr_array(arrays, (X.shape[0], high - low))
 
-        with np.errstate(over="ignore"):
-            return part(self.common).toarray(), part(~self.common), squared_norms(X).astype(dtype)
+        return cls(part(*edges[:2]), part(*edges[1:]), squared_norms(X).astype(dtype), place)
+
+    def each_tile(
+        self, kernel: Kernel, X: SplitRows, use: Callable[[slice, slice, np.ndarray], None]
+    ) -> None:
+        """`use(own, theirs, K(self[own], X[theirs]))`; if `X` is self, only up to the diagonal."""
+        kernel = jax.tree.map(self.norms.dtype.type, kernel)
+        height = _TILE_ENTRIES // min(len(X.norms) or 1, _BLOCK)
+        chunks = [self._rows(top, height) for top in range(0, len(self.norms), height)]
+
+        @np.errstate(all="ignore")  # An overflow is reported by the fit, or by the prediction.
+        def compute(left: int) -> None:
+            theirs, common, rare = X._rows(left, _BLOCK)
+            common, rare = common.T.toarray("C"), rare.T.tocsr()
+            for own, own_common, own_rare in chunks[: left // height + 1 if X is self else None]:
+                inner = own_common @ common
+                inner += (own_rare @ rare).toarray()
+                norms = self.norms[own, None], X.norms[theirs]
+                use(own, theirs, kernel.of_products(inner, *norms))
+                stop_if_cancelled()
+
+        in_parallel(compute, range(0, len(X.norms), _BLOCK)[::-1])
+
+    def _rows(self, start: int, count: int) -> tuple[slice, Any, Any]:
+        rows = slice(start, start + count)
+        whole = count >= len(self.norms)  # A slice would copy.
+        return rows, *(part if whole else part[rows] for part in self[:2])
 
 
 @pytree
@@ -110,9 +119,11 @@ class SparseVectors:
         return csr_array(parts, shape)
 
     @functools.cached_property
-    def postings(self) -> Postings:
+    def split(self) -> SplitRows:
         """In float64, and kept for later predictions."""
-        return Postings.of(self.matrix(int(np.max(np.asarray(self.columns), initial=0)) + 1), float)
+        return SplitRows.of(
+            self.matrix(int(np.max(np.asarray(self.columns), initial=0)) + 1), float
+        )
 
 
 def squared_norms(X: Any) -> np.ndarray:
@@ -125,10 +136,10 @@ def sparse_matmul(kernel: Kernel, X: Any, vectors: SparseVectors, coef: Array) -
     if is_sparse(X) and namespace(kernel, X, vectors, coef) is np and hasattr(X, "tocsr"):
         coef, scores = np.asarray(coef), np.zeros((X.shape[0], *coef.shape[1:]))
 
-        def score(here: slice, there: slice, values: np.ndarray) -> None:
-            scores[here] += values @ coef[there]
+        def score(own: slice, theirs: slice, values: np.ndarray) -> None:
+            scores[theirs] += values.T @ coef[own]
 
-        vectors.postings.each_tile(kernel, X, score)
+        vectors.split.each_tile(kernel, vectors.split.alike(X), score)
         return scores
     return _traced_matmul(kernel, dense(X).astype(coef.dtype), vectors, coef)
 

@@ -11,7 +11,7 @@ from jaxclf.core.pytree import pytree, static
 from jaxclf.core.threads import in_parallel, stop_if_cancelled
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.rounding import Rounding
-from jaxclf.kernels.sparse import Postings
+from jaxclf.kernels.sparse import SplitRows
 
 __all__ = ["TILE", "Stored", "stored", "tile"]
 
@@ -44,7 +44,9 @@ class Stored(Kernel):
 
     def _row(self, point: Array, columns: Array | None) -> Array:
         place = point[0].astype(jnp.int32)
-        row = jax.lax.dynamic_index_in_dim(self.values, place, 0, False, allow_negative_indices=False)
+        row = jax.lax.dynamic_index_in_dim(
+            self.values, place, 0, False, allow_negative_indices=False
+        )
         if columns is None:
             return row
         return row.at[columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
@@ -90,10 +92,10 @@ def _fill_sparse(kernel: Kernel, rows: Any, out: np.ndarray) -> np.ndarray:
     def store(here: slice, there: slice, block: np.ndarray) -> None:
         out[here, there], out[there, here] = block, block.T
 
-    postings = Postings.of(rows, out.dtype)
-    postings.each_tile(kernel, rows, store, half=True)
+    split = SplitRows.of(rows, out.dtype)
+    split.each_tile(kernel, split, store)
     # These kernels round on a row as they do on its length.
-    lengths = pad_rows(np.sqrt(postings.norms)[:, None], bucket(len(out)))
+    lengths = pad_rows(np.sqrt(split.norms)[:, None], bucket(len(out)))
     return np.asarray(_rounding(kernel, lengths))[:, : len(out)]
 
 

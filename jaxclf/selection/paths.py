@@ -1,8 +1,7 @@
-"""Scoring a grid along the paths that a fit declares."""
+"""Scoring folds and grids along the paths that a fit declares."""
 
 import contextlib
 import functools
-import itertools
 import operator
 import threading
 from collections.abc import Callable
@@ -12,10 +11,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array
+from jaxclf.core.arrays import Array, is_staged
 from jaxclf.core.data import Data, labelled
 from jaxclf.core.fit import Fit, Path
-from jaxclf.core.info import FitError
+from jaxclf.core.info import FitError, Info
 from jaxclf.core.members import Members
 from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree
@@ -24,7 +23,7 @@ from jaxclf.multiclass import OneVsRest
 from jaxclf.selection.held_out import Study
 from jaxclf.selection.metrics import Metric
 
-__all__ = ["score_paths"]
+__all__ = ["member_scores", "score_folds", "score_paths"]
 
 
 class _Series(NamedTuple):
@@ -45,44 +44,71 @@ def score_paths(
 ) -> np.ndarray:
     """(points, folds) scores, with NaN wherever no path applies or one does not converge."""
     scores = np.full((len(points), len(study.folds)), np.nan)
-    path, ensemble = fit.abilities.path, fit.abilities.ensemble
+    path = fit.abilities.path
     if path is None or not (all_series := _series_in(path, points)):
         return scores
     data = labelled(study.X, study.y, study.weight, points[0].get("classes"))
-    members = ensemble.members_for(data) if ensemble else Members.binary(data)
-    if not (room := min(path.room(data, members, series.options) for series in all_series)):
-        return scores
+    rooms = [path.room(data, series.options) for series in all_series]
+    at_once = min(worker_count(), len(all_series), *rooms)
+    turn = threading.Semaphore(at_once)
 
-    folds, stages = len(study.folds), max(len(series.values) for series in all_series)
-    at_once = min(
-        -(-folds // -(-worker_count() // len(all_series))),
-        *(path.folds_at_once(data, members, series.options, stages) for series in all_series),
-    )
-    turn = threading.Semaphore(room)
-
-    def score(series: _Series, first: int) -> None:
-        chunk = range(first, min(first + at_once, folds))
-        train, tested = study.folds.train[chunk] * study.weight, list(map(study.tested, chunk))
-        parts = [(weight, rows) for weight, (rows, _) in zip(train, tested, strict=True)]
+    def score(series: _Series) -> None:
         with turn:
-            held_out = path.held_out(
-                data, members, series.options, series.values, parts, at_once * stages
-            )
-        for fold, weight, (rows, test), columns in zip(chunk, train, tested, held_out, strict=True):
-            combine = _combiner(ensemble, replace(data, weight=weight))
-            for point, values in zip(series.points, columns, strict=True):
-                if np.isfinite(values).all():
-                    scores[point, fold] = metric(data.y[rows], combine(values), test)
+            held_out = _walk(fit, study, data, series.options, series.values, at_once)
+        for fold, (stages, info) in enumerate(held_out):
+            measure = _measurer(fit, study, data, fold, metric)
+            for point, values, solved in zip(series.points, stages, info.converged, strict=True):
+                if solved.all():
+                    scores[point, fold] = measure(values)
 
     def rehearse() -> None:  # The refit compiles while the paths do.
         with contextlib.suppress(FitError):
             fit(study.X, study.y, sample_weight=study.weight, **path.rehearsal(points[0]))
 
     # Grids tend to ascend in gamma, and so in cost; the longest tasks should not come last.
-    parts = itertools.product(all_series[::-1], range(0, folds, at_once))
-    tasks = [rehearse] * refit + [functools.partial(score, *part) for part in parts]
+    tasks = [rehearse] * refit + [functools.partial(score, each) for each in all_series[::-1]]
     in_parallel(operator.call, tasks, progress=progress)
     return scores
+
+
+def member_scores(
+    fit: Fit, study: Study, options: dict[str, Any]
+) -> tuple[Data, list[np.ndarray], Info] | None:
+    """The rows, each fold's (test rows, members) scores, and the (folds, members) info.
+
+    None unless the fit has a path that takes these options, and all of it converges.
+    """
+    path = fit.abilities.path
+    if path is None or is_staged(study, options) or (value := path.value(options)) is None:
+        return None
+    data = labelled(study.X, study.y, study.weight, options.get("classes"))
+    scores, infos = zip(*_walk(fit, study, data, options, np.array([value]), 1), strict=True)
+    info = jax.tree.map(lambda *each: np.concatenate(each), *infos)
+    return (data, [each[0] for each in scores], info) if info.converged.all() else None
+
+
+def score_folds(
+    fit: Fit, study: Study, options: dict[str, Any], metric: Metric
+) -> tuple[np.ndarray, Info] | None:
+    """The metric on each fold and the info of its fit, by `member_scores`; or None."""
+    if (found := member_scores(fit, study, options)) is None:
+        return None
+    data, scores, info = found
+    measures = [_measurer(fit, study, data, k, metric)(each) for k, each in enumerate(scores)]
+    if not fit.abilities.ensemble:
+        info = jax.tree.map(lambda each: each[:, 0], info)
+    return np.stack(measures), info
+
+
+def _walk(
+    fit: Fit, study: Study, data: Data, options: dict[str, Any], values: np.ndarray, at_once: int
+) -> list[tuple[np.ndarray, Info]]:
+    path, ensemble = fit.abilities.path, fit.abilities.ensemble
+    assert path is not None
+    members = ensemble.members_for(data) if ensemble else Members.binary(data)
+    train = study.folds.train * study.weight
+    folds = [(weight, study.tested(fold)[0]) for fold, weight in enumerate(train)]
+    return path.held_out(data, members, options, values, folds, at_once)
 
 
 def _series_in(path: Path, points: list[dict[str, Any]]) -> list[_Series]:
@@ -104,8 +130,12 @@ class _Given(Model):
         return X
 
 
-def _combiner(ensemble: Any, data: Data) -> Callable[[Array], Array]:
-    """From members' scores to the model's."""
-    present = (data.class_weights() > 0).astype(np.float32)
-    kind: Any = ensemble or OneVsRest
-    return kind(_Given(), present, data.classes).scores
+def _measurer(
+    fit: Fit, study: Study, data: Data, fold: int, metric: Metric
+) -> Callable[[Array], Array]:
+    """From the members' scores on a fold's test rows to the metric."""
+    trained = replace(data, weight=study.folds.train[fold] * study.weight)
+    kind: Any = fit.abilities.ensemble or OneVsRest
+    model = kind(_Given(), (trained.class_weights() > 0).astype(np.float32), data.classes)
+    rows, weight = study.tested(fold)
+    return lambda scores: metric(data.y[rows], model.scores(scores), weight)

@@ -18,6 +18,7 @@ from jaxclf.core.types import Key, Labels, Matrix, Vector
 from jaxclf.selection.folds import FoldsLike
 from jaxclf.selection.held_out import Judge, Study, fit_options
 from jaxclf.selection.metrics import Metric, accuracy, log_loss, r_squared
+from jaxclf.selection.paths import score_folds
 
 __all__ = ["CrossValidation", "cross_validate", "judge_by"]
 
@@ -75,8 +76,10 @@ def cross_validate(
     X, options = admitted(X, options)
     study = Study.of(X, y, sample_weight, folds, fold_key, fit.takes_labels(y, options))
     judge = judge_by(study, metric, accuracy, r_squared)
+    options = fit_options(fit, options)
     with spread_over(mesh):
-        return CrossValidation(*study.run_all(fit, fit_options(fit, options), judge))
+        found = score_folds(fit, study, options, metric or accuracy)
+        return CrossValidation(*found or study.run_all(fit, options, judge))
 
 
 def judge_by(study: Study, metric: Metric | None, of_labels: Metric, of_targets: Metric) -> Judge:

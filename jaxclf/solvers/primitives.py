@@ -85,10 +85,10 @@ def position(tag: Array, size: int) -> Array:
     return (tag & _position_mask(size)).astype(jnp.int32)
 
 
-def scramble(size: int) -> Array:
+def scramble(size: int, salt: Array = 0) -> Array:
     """Numbers in [0, 1) whose order is well mixed: the multiples of the golden ratio."""
-    bits = jnp.arange(size, dtype=jnp.uint32) * np.uint32(2654435769) >> 9
-    return bits.astype(jnp.float32) / 2**23
+    places = jnp.arange(size, dtype=jnp.uint32) + jnp.asarray(salt, jnp.uint32)
+    return (places * np.uint32(2654435769) >> 9).astype(jnp.float32) / 2**23
 
 
 def _position_mask(size: int) -> int:

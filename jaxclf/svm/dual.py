@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, as_leaf, is_staged, namespace, on_host, product
+from jaxclf.core.arrays import Array, is_staged, namespace, on_host, product
 from jaxclf.core.data import Data, positive, require
 from jaxclf.core.info import Info, flag_invalid
 from jaxclf.core.members import Members
@@ -106,7 +106,5 @@ def _check_symmetry(K: Array) -> Any:
 
 def single(model: KernelModel, info: Info) -> tuple[KernelModel, Info]:
     """The only member of a fit, without the member axis."""
-    coef, bias = (
-        as_leaf(array.reshape(array.shape[:-1])) for array in map(on_host, (model.coef, model.bias))
-    )
+    coef, bias = (on_host(array)[..., 0] for array in (model.coef, model.bias))
     return replace(model, coef=coef, bias=bias), jax.tree.map(lambda leaf: leaf[0], info)

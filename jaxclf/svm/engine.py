@@ -3,7 +3,7 @@
 Programs of about one size share a compiled loop, and wait in queues that run side by side.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from jaxclf.core.arrays import bucket, round_up
+from jaxclf.core.certify import may_be_rounding, with_enough_digits
+from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve
 from jaxclf.core.members import stack_rows
 from jaxclf.core.platform import platform
@@ -21,36 +23,74 @@ from jaxclf.solvers.qp.box import Box
 from jaxclf.solvers.qp.state import QP, Outcome
 from jaxclf.svm.duplicates import Opposites
 from jaxclf.svm.job import Job, cast
-from jaxclf.svm.reading import Solution, certified, constant_fit, polished, read
+from jaxclf.svm.reading import Solution, certified, constant_fit, info_of, polished, read
 from jaxclf.svm.source import Source
 from jaxclf.svm.table import Table
 
-__all__ = ["solve_programs"]
+__all__ = ["solve_table"]
 
 _VARIABLES_PER_QUEUE = 2**15
-_FEW_VARIABLES = 2**10  # Solving these takes less time than starting threads does.
+_FEW_VALUES = (
+    2**22
+)  # Solving programs of this many kernel values takes less time than threads save.
 # A program gets a smaller size of its own, to be compiled, if that is this many times smaller.
 _SMALLER, _SMALL = 3, 256
+# SMO crawls if it needs more steps than these, in all or for each row. Float64 can pivot instead.
+_CRAWL, _CRAWL_PER_ROW = 500_000, 100
 
 #: For each program, rows of the table and their β.
 type Starts = Mapping[int, tuple[np.ndarray, np.ndarray]]
 
 
-def solve_programs(
+def solve_table(
+    job: Job,
+    table: Table,
+    source_for: Callable[[np.ndarray, np.dtype], Source],
+    dtype: np.dtype,
+    starts: Starts | None = None,
+    progress: bool = False,
+) -> tuple[list[Solution], Info]:
+    """A solution for each program. Those that `dtype` cannot certify go on in float64."""
+    count = len(table.rows)
+
+    def attempt(dtype: np.dtype, before: Any) -> tuple[dict[int, Solution], Info]:
+        solutions, unsure, warm, spent = {}, np.arange(count), starts, np.zeros(count, np.int32)
+        if before:
+            solutions, spent = before[0], before[1].steps
+            unsure = np.flatnonzero(may_be_rounding(before[1].status))
+            warm = {p: solutions[p].start for p in unsure.tolist()}
+        limit = job.max_steps - int(spent[unsure].max())
+        if dtype == np.float32:
+            limit = min(limit, _CRAWL + _CRAWL_PER_ROW * max(map(len, table.rows)))
+        limited, source = job._replace(max_steps=limit), source_for(unsure, dtype)
+        found = _solve_programs(limited, table, source, unsure, warm, progress)
+        solutions |= zip(unsure.tolist(), found, strict=True)
+        info = info_of(solutions.values())
+        info.steps[unsure] += spent[unsure]
+        if dtype == np.float32 and limit < job.max_steps:
+            info.status[info.status == Status.MAX_STEPS] = Status.STALLED
+        return solutions, info
+
+    # A second attempt also computes all residuals anew, which helps in float64 too.
+    solutions, info = with_enough_digits(attempt, dtype, retry_float64=True)
+    return list(solutions.values()), info
+
+
+def _solve_programs(
     job: Job,
     table: Table,
     source: Source,
     programs: np.ndarray,
-    starts: Starts | None = None,
-    progress: bool = False,
+    starts: Starts | None,
+    progress: bool,
 ) -> list[Solution]:
     """A solution for each of `programs`, in the source's precision."""
     lengths = np.array([len(table.rows[p]) for p in programs])
-    threaded = len(programs) * bucket(lengths.max()) > _FEW_VARIABLES
+    threaded = len(programs) * bucket(lengths.max()) ** 2 > _FEW_VALUES
     workers = min(worker_count(), len(programs)) if threaded else 1
     plan = [
         (queue, length, size)
-        for group, size in _by_size(lengths)
+        for group, size in _by_size(lengths, source.shared)
         for queue, length in _queues(programs[group], size, source, workers)
     ]
 
@@ -66,11 +106,13 @@ def solve_programs(
     return [found[program] for program in programs.tolist()]
 
 
-def _by_size(lengths: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+def _by_size(lengths: np.ndarray, shared: bool) -> Iterator[tuple[np.ndarray, int]]:
     """Groups of positions in `lengths`, the longest first, and the size that each is padded to."""
     left = np.argsort(-lengths, kind="stable")
     while len(left):
         size = bucket(lengths[left[0]])
+        if not shared and 64 < size <= 512 and lengths[left[0]] <= size * 3 // 4:
+            size = size * 3 // 4  # A small program's work grows as the square of its padded size.
         count = (lengths[left] > size / _SMALLER).sum() if size > _SMALL else len(left)
         yield left[:count], size
         left = left[count:]
@@ -113,7 +155,8 @@ def _solve_queue(
         start = np.zeros(own.shape)
         if starts is not None:
             start += [
-                np.bincount(*starts[p], len(table.y))[rows] for p, rows in zip(padded, own, strict=True)
+                np.bincount(*starts[p], len(table.y))[rows]
+                for p, rows in zip(padded, own, strict=True)
             ]
         start = opposites.shift(cast(box, np.float64).feasible(start))
     solver: Any = qp_queue if platform().is_cpu or length == 1 else lockstep

@@ -7,16 +7,20 @@ from jaxclf.svm.duplicates import Duplicates
 from jaxclf.svm.job import Job
 from jaxclf.svm.layouts import MergedLayout, PairwiseLayout, PlainLayout
 from jaxclf.svm.model import KernelModel, row_numbers
+from jaxclf.svm.reading import Solution, entries_of
 from jaxclf.svm.sparse import sparse_vectors
 from jaxclf.svm.table import Table
 
 _DENSE_PAIRS = 66  # Up to 12 classes, one wide product beats a narrow one for each class.
+_SMALL = 2**14
 _FEW_VECTORS = 1024  # Up to here, scoring equal vectors once saves next to nothing.
 
 
-def pack(job: Job, table: Table, entries: tuple[Array, ...], bias: Array) -> KernelModel:
-    """The model whose non-zero coefficients are `entries`: arrays of row, member and value."""
-    row, column, value = entries
+@np.errstate(all="ignore")  # An overflow is reported by the status.
+def pack(job: Job, table: Table, solutions: list[Solution]) -> KernelModel:
+    """The model that has a score for each solution."""
+    row, column, value = entries_of(solutions)
+    bias = np.array([solution.bias for solution in solutions])
     data, points, columns = job.data, table.points, len(bias)
     support = np.flatnonzero(np.bincount(row, minlength=points.shape[0]))
     # In a mixed order the terms of a score cancel as they come, which keeps partial sums small.
@@ -35,17 +39,19 @@ def pack(job: Job, table: Table, entries: tuple[Array, ...], bias: Array) -> Ker
     place = np.zeros(points.shape[0] + 1, int)
     place[rows] = np.arange(len(rows))
     coef = np.zeros((len(rows), columns), bias.dtype)
-    with np.errstate(over="ignore"):
-        coef[place[row], column] = value
+    coef[place[row], column] = value
     if table.sparse:
         vectors: Array = sparse_vectors(points, rows, bias.dtype)
     else:  # Padding repeats a real row, so its kernel values are as finite as the others.
         filled = np.where(rows < 0, rows.max(initial=0), rows)
-        vectors = as_leaf(gather_rows(points, filled, len(rows), bias.dtype, table.origin))
-    if job.members is not None:  # Otherwise `single` has yet to drop their member axis.
-        coef, bias = as_leaf(coef), as_leaf(bias)
-    leaves = vectors, coef, bias, table.origin, row_numbers(rows, len(place))
+        vectors = _leaf(gather_rows(points, filled, len(rows), bias.dtype, table.origin))
+    leaves = vectors, _leaf(coef), bias, table.origin, row_numbers(rows, len(place))
     return KernelModel(job.kernel, *leaves, data.X.shape[1], data.classes, layout)
+
+
+def _leaf(array: np.ndarray) -> Array:
+    """A small array reaches a prediction faster than it can be put on the device."""
+    return array if array.size <= _SMALL else as_leaf(array)
 
 
 def _padded(values: Array, filler: int) -> Array:

@@ -1,32 +1,38 @@
-"""The kernel SVM's way through a grid: one Gram matrix for all folds and C, ascending in C."""
+"""The kernel SVM's way through folds and a grid: one source of kernel values, ascending in C."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import chain, pairwise
 
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, gather_rows, pad_rows
+from jaxclf.core.arrays import bucket, working_dtype
 from jaxclf.core.data import Data, positive
 from jaxclf.core.fit import Options
-from jaxclf.core.loop import solve
+from jaxclf.core.info import Info
 from jaxclf.core.members import Members
 from jaxclf.core.model import decision_function
-from jaxclf.solvers.qp import path as qp_path
+from jaxclf.core.threads import in_parallel
+from jaxclf.kernels.stored import Stored
 from jaxclf.svm.dual import DualSettings, state_job
-from jaxclf.svm.model import KernelModel
+from jaxclf.svm.engine import solve_table
+from jaxclf.svm.job import Job
+from jaxclf.svm.packing import pack
+from jaxclf.svm.reading import Solution, entries_of
 from jaxclf.svm.soft_margin import SoftMargin
-from jaxclf.svm.sparse import is_wide_and_sparse
+from jaxclf.svm.source import Source
+from jaxclf.svm.table import Table
 
 __all__ = ["CostPath"]
 
 _SETTINGS = "kernel", "tol", "cache_mb"
-_VARIABLES_AT_ONCE = 2**21
+_BAND = 60  # Rows that are scored at a time.
+_LARGE_COST = 128  # Past this, float32 seldom certifies, and SMO needs the help of pivoting.
 
 
 class CostPath:
-    """The `Path` of `jc.svm.fit`. It takes finite C, if a Gram matrix fits in `cache_mb`."""
+    """The `Path` of `jc.svm.fit`. It takes finite C."""
 
     setting = "C"
 
@@ -35,20 +41,14 @@ class CostPath:
         positive("C", C, infinite=True)
         return float(C) if np.inf > C and options.keys() <= {"C", "classes", *_SETTINGS} else None
 
-    def room(self, data: Data, members: Members, options: Options) -> int:
-        if is_wide_and_sparse(data.X):  # A path would make the rows dense.
-            return 0
-        return int(_settings(options).budget_mb() * 2**20 // (8 * _size(data, members) ** 2))
-
-    def folds_at_once(self, data: Data, members: Members, options: Options, stages: int) -> int:
-        if options.get("kernel") is None:  # The default gamma depends on the training rows.
-            return 1
-        return max(_VARIABLES_AT_ONCE // (stages * _size(data, members)), 1)
+    def room(self, data: Data, options: Options) -> int:
+        """So many that each has room for a whole matrix in float64."""
+        matrix = 10 * bucket(data.X.shape[0]) ** 2 / 2**20
+        return max(int(_settings(options).budget_mb() // matrix), 1)
 
     def rehearsal(self, options: Options) -> Options:
         return {**options, "C": 1e-6, "tol": 1e30}
 
-    @jax.enable_x64(True)
     def held_out(
         self,
         data: Data,
@@ -56,53 +56,72 @@ class CostPath:
         options: Options,
         values: np.ndarray,
         folds: Sequence[tuple[np.ndarray, np.ndarray]],
-        capacity: int,
-    ) -> list[np.ndarray]:
-        train, tested = np.stack([weight for weight, _ in folds]), [rows for _, rows in folds]
-        job, _ = state_job(
-            replace(data, weight=train[0]), members, SoftMargin(1.0), _settings(options)
-        )
-        points, origin, kernel = job.points(), job.origin(), job.solver_kernel(np.float64)
-        size, count = _size(data, members), len(members.positive)
-        scores = [np.empty((len(values), len(rows), count), np.float32) for rows in tested]
-        growth = pad_rows(np.tile(np.r_[0, values[1:] / values[:-1]], len(train)), capacity)
-        stages = np.int32(len(train) * len(values))
-        for member, own in enumerate(members.rows(data)):
-            # Padding repeats a real row, so its kernel values are as finite as the others.
-            vectors = gather_rows(points, np.resize(own, size), size, np.float64, origin)
-            sign = pad_rows(members.sign(member, data.y[own]), size, np.float64)
-            cost = pad_rows(train.T[own], size).T[:, None] * values[:, None]
-            box = job.formulation.box(sign, pad_rows(cost.reshape(-1, size), capacity))
-            path = qp_path.Path(
-                kernel, vectors, sign, box.lower, box.upper, growth, stages, np.float64(job.tol)
-            )
-            state = solve(qp_path.init, qp_path.step, path)
-            beta, residuals, solved = jax.device_get(state.outcomes)
-            with np.errstate(all="ignore"):
-                bias = np.where(solved, box.bias(beta, residuals)[0], np.nan)
-            for fold, rows in enumerate(tested):
-                stage = slice(fold * len(values), (fold + 1) * len(values))
-                if len(own) == len(data.y):  # Held-out rows have residuals like any other.
-                    place = np.argsort(own)[rows]
-                    expansion = sign[place] - residuals[stage, place]
-                else:
-                    coef = np.where(solved[stage], beta[stage].T, 0)
-                    expansion = _expand(kernel, vectors, coef, origin, points[rows]).T
-                scores[fold][..., member] = expansion + bias[stage, None]
-        return scores
+        at_once: int = 1,
+    ) -> list[tuple[np.ndarray, Info]]:
+        settings = _settings(options)
+        if settings.kernel is None and len(folds) > 1:  # The default gamma depends on the rows.
+            return [self.held_out(data, members, options, values, [f], at_once)[0] for f in folds]
+        train = np.stack([weight for weight, _ in folds])
+        settings = replace(settings, cache_mb=settings.budget_mb() / at_once)
+        job, _ = state_job(replace(data, weight=train[0]), members, SoftMargin(1.0), settings)
+        table = Table.of(job, train)
+        large = values.max() * train.max() > _LARGE_COST
+        dtype = np.dtype(np.float64) if large else working_dtype(data.X)
+        sources: list[Source] = []
+
+        def source_for(_: np.ndarray, dtype: np.dtype) -> Source:
+            if not sources or sources[0].points.dtype != dtype:
+                sources.clear()
+                sources.append(
+                    Source.of(job, table, np.arange(len(table.rows)), dtype, len(values))
+                )
+            return sources[0]
+
+        stages, infos, starts = [], [], None
+        for value, following in pairwise([*values, values[-1]]):
+            job = job._replace(formulation=SoftMargin(value))
+            solutions, info = solve_table(job, table, source_for, dtype, starts)
+            starts = {p: _next_start(each, following / value) for p, each in enumerate(solutions)}
+            dtype = sources[0].points.dtype  # A larger C needs no fewer digits.
+            stages.append(solutions)
+            infos.append(info)
+        count = len(members.positive)
+        info = jax.tree.map(lambda *each: np.reshape(each, (len(values), -1, count)), *infos)
+
+        def score(fold: int) -> tuple[np.ndarray, Info]:
+            own = [solutions[fold * count : (fold + 1) * count] for solutions in stages]
+            scores = _scores(job, table, sources[0], folds[fold][1], own)
+            return scores, jax.tree.map(lambda each: each[:, fold], info)
+
+        return in_parallel(score, range(len(folds)))
+
+
+def _scores(
+    job: Job, table: Table, source: Source, rows: np.ndarray, stages: list[list[Solution]]
+) -> np.ndarray:
+    """(stages, rows, members) scores; from the stored matrix, if that has these rows."""
+    if not isinstance(source.kernel, Stored) or not np.isin(rows, table.order).all():
+        models = (replace(pack(job, table, stage), classes=None) for stage in stages)
+        return np.stack([decision_function(model, job.data.X[rows]) for model in models])
+    from scipy.sparse import csr_array
+
+    solutions, K = list(chain(*stages)), np.asarray(source.kernel.values)
+    support, number, value = entries_of(solutions)
+    starts = np.searchsorted(number, np.arange(len(solutions) + 1))
+    coef = csr_array((value, source.place[support], starts), (len(solutions), len(K)))
+    bands = np.array_split(source.place[rows], len(rows) // _BAND + 1)
+    scores = np.hstack([coef @ np.ascontiguousarray(K[band].T) for band in bands])
+    scores += np.array([solution.bias for solution in solutions])[:, None]
+    return scores.reshape(len(stages), -1, len(rows)).mT
 
 
 def _settings(options: Options) -> DualSettings:
     return DualSettings(**{name: options[name] for name in options.keys() & _SETTINGS})
 
 
-def _size(data: Data, members: Members) -> int:
-    return bucket(max(map(len, members.rows(data))))
-
-
-def _expand(kernel: Any, vectors: Array, coef: Array, origin: Array, X: Array) -> np.ndarray:
-    """K(X, vectors) @ coef, over about as few vectors as have a coefficient."""
-    unused = ~coef.any(1)
-    kept = np.argsort(unused, kind="stable")[: bucket((~unused).sum(), 256)]
-    model = KernelModel(kernel, vectors[kept], coef[kept], 0.0, origin, kept, X.shape[1], None)
-    return decision_function(model, X)
+def _next_start(solution: Solution, growth: float) -> tuple[np.ndarray, np.ndarray]:
+    """β or growth·β, which are both feasible once C has grown; whichever is better then."""
+    rows, beta = solution.start
+    gain = abs(beta).sum()
+    curvature = 2 * (solution.objective + gain)
+    return rows, beta * (growth if 2 * gain > (1 + growth) * curvature else 1)

@@ -15,7 +15,7 @@ from jaxclf.svm.job import Job
 from jaxclf.svm.source import Source
 from jaxclf.svm.table import Table
 
-__all__ = ["Solution", "certified", "constant_fit", "info_of", "polished", "read"]
+__all__ = ["Solution", "certified", "constant_fit", "entries_of", "info_of", "polished", "read"]
 
 _NEAR_MISS = 2  # Within this many times tol, float32 is worth a second try.
 
@@ -33,6 +33,13 @@ class Solution(NamedTuple):
     objective: float
 
 
+def entries_of(solutions: list[Solution]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, the solution's number and the value of each non-zero coefficient."""
+    support, coef, *_ = zip(*solutions, strict=True)
+    number = np.repeat(np.arange(len(solutions)), list(map(len, support)))
+    return np.concatenate(support), number, np.concatenate(coef)
+
+
 def info_of(solutions: Iterable[Solution]) -> Info:
     """An entry for each solution."""
     *_, status, steps, residual, objective = zip(*solutions, strict=True)
@@ -41,7 +48,13 @@ def info_of(solutions: Iterable[Solution]) -> Info:
 
 @np.errstate(all="ignore")
 def read(
-    job: Job, table: Table, source: Source, rows: np.ndarray, opposites: Opposites, outcomes: Outcome, count: int
+    job: Job,
+    table: Table,
+    source: Source,
+    rows: np.ndarray,
+    opposites: Opposites,
+    outcomes: Outcome,
+    count: int,
 ) -> tuple[list[Solution], Outcome]:
     """The first `count` members' coefficients as the model will hold them, and their verdicts.
 
@@ -85,7 +98,9 @@ def read(
     facts = (each.tolist() for each in (certificate.status, outcomes.steps, violation, objective))
     solutions = [
         Solution(support[part], coef[part], b, (own, start), *rest)
-        for part, b, own, start, *rest in zip(parts, bias.astype(dtype), rows, usable, *facts, strict=True)
+        for part, b, own, start, *rest in zip(
+            parts, bias.astype(dtype), rows, usable, *facts, strict=True
+        )
     ][:count]
     return solutions, outcomes._replace(residuals=box.target - scores, allowance=2 * errors)
 
@@ -98,9 +113,7 @@ def polished(
     Their residuals gathered rounding on the way. A short solve from the exact ones gathers next to
     none, and is the same program: that for the change of β.
     """
-    near = [
-        s.status == Status.IMPRECISE and s.residual < _NEAR_MISS * tol for s in solutions
-    ]
+    near = [s.status == Status.IMPRECISE and s.residual < _NEAR_MISS * tol for s in solutions]
     if box.epsilon is not None or not any(near):
         return None
     onward, moves = Opposites(box, known.beta), np.resize(near, (len(known.beta), 1))

@@ -14,7 +14,6 @@ from jaxclf.core.loop import to_device
 from jaxclf.core.platform import platform
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.rescoring import rescore
-from jaxclf.kernels.sparse import COMMON
 from jaxclf.kernels.standard import Precomputed
 from jaxclf.kernels.stored import TILE, Stored, stored, tile
 from jaxclf.solvers.qp.smo import solve_block
@@ -26,7 +25,7 @@ __all__ = ["Source"]
 
 _STORED_SHARE = 0.9  # Of the cache.
 _COMPUTE, _PER_FEATURE, _WRITE, _LOOK_UP = 1.0, 0.03, 1.0, 0.8
-_SPARSE_COMPUTE, _PER_MEETING = 6.0, 8.0  # A meeting is two entries in one rare column.
+_SPARSE_COMPUTE, _PER_ENTRY = 5.0, 0.13
 _WORTHWHILE = 1e7  # Less work in all than this does not repay storing.
 _FEW_SUPPORT = 0.15
 
@@ -46,7 +45,9 @@ class Source(NamedTuple):
     cache_mb: float
 
     @classmethod
-    def of(cls, job: Job, table: Table, programs: np.ndarray, dtype: Any, passes: int = 1) -> Source:
+    def of(
+        cls, job: Job, table: Table, programs: np.ndarray, dtype: Any, passes: int = 1
+    ) -> Source:
         """The cheaper source for solving each of these programs `passes` times."""
         order, size = table.order, bucket(len(table.order))
         shared = all(len(table.rows[p]) == len(order) for p in programs)
@@ -71,7 +72,8 @@ class Source(NamedTuple):
         """For programs of up to `rows` rows, of which `workers` are solved at a time."""
         if isinstance(self.kernel, Stored):
             return Sizes.stored(rows, self.points.dtype)
-        return Sizes.of(rows, self.points.shape[1], self.cache_mb / workers, self.points.dtype)
+        width, dtype = self.points.shape[1], self.points.dtype
+        return Sizes.of(rows, width, self.cache_mb, dtype, sharers=workers)
 
     def rescore(
         self, job: Job, table: Table, rows: np.ndarray, support: np.ndarray, coef: np.ndarray
@@ -99,7 +101,9 @@ class Source(NamedTuple):
         if needed > 0.7:
             return None
         if needed > _FEW_SUPPORT and size > WHOLE:
-            tried = programs[np.argsort(-lengths)[: (lengths > WHOLE // 2).sum() : len(programs) // 4 + 1]]
+            tried = programs[
+                np.argsort(-lengths)[: (lengths > WHOLE // 2).sum() : len(programs) // 4 + 1]
+            ]
             if np.mean([self._support_share(job, table, p) for p in tried]) < needed:
                 return None
         if cost <= sparse_cost:
@@ -129,10 +133,9 @@ _solve_block = jax.jit(solve_block)
 
 def _sparse_cost(kernel: Kernel, points: np.ndarray) -> float:
     """What a value costs if dense rows that are mostly zeros are taken as sparse ones."""
-    shares = (points[:: len(points) // 256 + 1] != 0).mean(0)
-    rare = shares[shares <= COMMON]
-    cost = _SPARSE_COMPUTE + _PER_FEATURE * (len(shares) - len(rare)) + _PER_MEETING * rare @ rare
-    if not len(rare) or points.dtype != np.float32:
+    entries = np.count_nonzero(points[:: len(points) // 256 + 1], axis=1).mean()
+    cost = _SPARSE_COMPUTE + _PER_ENTRY * entries
+    if cost > _PER_FEATURE * points.shape[1] or points.dtype != np.float32:
         return np.inf
     with np.errstate(over="ignore"):
         return cost if kernel.takes_products(np.vecdot(points, points).max()) else np.inf

@@ -9,10 +9,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxclf.core.arrays import Array, matmul, round_up
+from jaxclf.core.arrays import Array, matmul, round_up, thin_matmul
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel, kernel_matmul
-from jaxclf.solvers.newton.reductions import product
 
 __all__ = ["Dense", "Gram", "KernelRows", "RowSpace", "Span", "Sparse", "span"]
 
@@ -37,10 +36,10 @@ class Dense:
         return self.X.size
 
     def matvec(self, weights: Array) -> Array:
-        return product(self.X, weights.T).T
+        return thin_matmul(self.X, weights.T).T
 
     def rmatvec(self, gradient: Array) -> Array:
-        return product(gradient, self.X)
+        return thin_matmul(gradient, self.X)
 
     def squared(self) -> Dense:
         return Dense(self.X**2)
@@ -118,7 +117,7 @@ class Gram(RowSpace):
         return self.K.size
 
     def matvec(self, coefficients: Array) -> Array:
-        return product(coefficients, self.K)
+        return thin_matmul(coefficients, self.K)
 
     def norms(self) -> Array:
         return jnp.diagonal(self.K)

@@ -1,4 +1,4 @@
-"""Products, sums and maxima of (m, n) arrays, in the forms that XLA runs fastest on the CPU."""
+"""Sums and maxima of (m, n) arrays, in the forms that XLA runs fastest on the CPU."""
 
 import functools
 
@@ -6,20 +6,10 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, matmul
 
-__all__ = ["class_maxima", "class_sums", "product", "row_sums"]
+__all__ = ["class_maxima", "class_sums", "row_sums"]
 
 # A reduction over up to this many long vectors takes ten times as long as it should.
 _FEW_CLASSES = 16
-_LONG_ROW = 80
-
-
-def product(A: Array, B: Array) -> Array:
-    """`A @ B`. At full precision XLA's product with one vector is up to eight times slower."""
-    if len(A) == 1:
-        return (A.T * B).sum(0, keepdims=True)
-    if B.shape[1] == 1 and len(B) >= _LONG_ROW:
-        return (A * B.T).sum(1, keepdims=True)
-    return matmul(A, B)
 
 
 def row_sums(terms: Array) -> Array:

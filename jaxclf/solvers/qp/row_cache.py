@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 
-from jaxclf.core.arrays import Array, matmul
+from jaxclf.core.arrays import Array, thin_matmul
 from jaxclf.core.fuse import fused
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
@@ -79,7 +79,7 @@ class RowCache:
             total, cache, priority = state
             new = largest_first(priority, self.batch)
             values = _kernel_rows(kernel, points, new)
-            total -= matmul(take(owed, new), values)
+            total -= thin_matmul(take(owed, new)[None], values)[0]
             return total, cache._with(new, values), put(priority, new, -jnp.inf)
 
         total = jax.lax.fori_loop(0, reads, read, total)

@@ -26,7 +26,7 @@ from jaxclf.solvers.qp.shards import ONE_DEVICE
 from jaxclf.solvers.qp.smo import solve_block
 from jaxclf.solvers.qp.state import QP, Sizes, State
 from jaxclf.solvers.qp.verdict import judge
-from jaxclf.solvers.qp.working_set import WorkingSet
+from jaxclf.solvers.qp.working_set import choose, gap_of
 
 __all__ = ["QP", "Sizes", "State", "init", "step"]
 
@@ -34,28 +34,27 @@ _ENTRY_WORK = 40  # What a kernel value costs beyond its inner product.
 _WORK_PER_ENTRY = 2400.0  # The most work in a step, for each entry of the kernel matrix.
 _UPDATE_WORK = 10.0  # What reading a cached kernel value into a residual costs.
 _SMO_WORK = 50.0  # What an SMO step costs for each variable of its block.
-_CATCH_UP_ROWS = 128
-_SWEEPS = int(__import__('os').environ.get('SW',8))  # The most SMO steps on a block, for each of its variables.
+_CATCH_UP_ROWS = 64
+_SWEEPS = 16  # The most SMO steps on a block, for each of its variables.
 # The share of the whole problem's gap to which SMO, pivoting and an active set are taken.
-_BLOCK_SHARE, _PIVOT_SHARE, _ACTIVE_SHARE = 0.1, 0.01, 0.05
+_BLOCK_SHARE, _PIVOT_SHARE, _ACTIVE_SHARE = 0.1, 0.01, 0.2
 
 
 def init(qp: QP) -> State:
     zeros, sizes = jnp.zeros_like(qp.box.target), qp.sizes
-    first = sizes.block if qp.is_one_active_set else sizes.active // qp.shards.devices
     return State(
         beta=zeros if qp.start is None else qp.start,
         applied=zeros,
         current=jnp.bool_(qp.start is None),
         residuals=qp.box.target,
-        chosen=WorkingSet.spread_over(len(zeros), first, jnp.full((), 2, zeros.dtype)),
+        residual=jnp.full((), 2, zeros.dtype),
+        age=jnp.zeros(len(zeros), jnp.int32),
         cache=RowCache.empty(sizes.cache, sizes.active, sizes.batch, zeros.dtype),
         allowance=zeros,
         overlap=jnp.ones((), zeros.dtype),
         travel=jnp.zeros((), zeros.dtype),
         # On a small problem more digits cost next to nothing, and derivatives need them.
         goal=(0.02 if len(zeros) <= 256 else 0.88) * qp.tol * qp.unit,
-        judged=jnp.bool_(False),
         steps=jnp.int32(0),
         status=first_status(),
     )
@@ -65,8 +64,8 @@ def step(qp: QP, state: State) -> State:
     """Work on the active set for a while, bring the other rows up to date, and judge the result."""
     if not qp.is_one_active_set:
         after = _catch_up(qp, _solve_active_set(qp, state))
-        chosen = after.chosen.renewed(qp.box, after.beta, after.residuals, qp.shards)
-        return judge(qp, state, replace(after, chosen=chosen))
+        gap = gap_of(qp.box, after.beta, after.residuals, qp.shards)
+        return judge(qp, state, replace(after, residual=gap))
     after = state
     if qp.start is not None:
         after = _catch_up(qp, state)
@@ -80,25 +79,29 @@ def step(qp: QP, state: State) -> State:
 
 def _solve_active_set(qp: QP, state: State) -> State:
     """Solve the active set as a problem of its own."""
-    rows = state.chosen.rows
+    size, point = qp.sizes.active // qp.shards.devices, (state.beta, state.residuals)
+    rows, age, _, violators = choose(size, qp.box, *point, state.age, qp.shards, state.steps)
     box, beta, residuals = _pick(qp.box, state.beta, state.residuals, rows)
     points, beta, residuals, shared = qp.shards.gather(
         (take(qp.points, rows), beta, residuals, replace(box, epsilon=None))
     )
     part = replace(qp, points=points, box=replace(shared, epsilon=box.epsilon), shards=ONE_DEVICE)
+    # With room to spare, the set is likely to hold every row that will matter.
+    share = _ACTIVE_SHARE * (qp.shards.sum(violators) > qp.sizes.active // 8)
     inner = replace(
         state,
         beta=beta,
         residuals=residuals,
-        chosen=WorkingSet.spread_over(len(beta), qp.sizes.block, state.residual),
+        age=jnp.zeros(len(beta), jnp.int32),
         cache=state.cache.cleared(),
-        goal=jnp.maximum(state.goal, _ACTIVE_SHARE * state.residual),
+        goal=jnp.maximum(state.goal, share * gap_of(part.box, beta, residuals)),
     )
     inner = _solve_blocks(part, inner)
     beta = put(state.beta, rows, qp.shards.own(inner.beta))
     return replace(
         state,
         beta=beta,
+        age=age,
         cache=inner.cache,
         steps=inner.steps,
         travel=inner.travel,
@@ -117,31 +120,30 @@ def _solve_blocks(qp: QP, state: State) -> State:
 
     def solve_one(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, work, _ = carry
-        rows = state.chosen.rows
-        K = state.cache.block(qp.kernel, qp.points, rows) if whole is None else whole
-        # Only while other variables are held still is a rough solution enough.
-        limits = state.goal, (size < n) * state.residual, state.steps, qp.max_steps
+        K, rows, age = whole, jnp.arange(n), state.age
+        if whole is None:
+            rows, age, urgency, _ = choose(size, qp.box, state.beta, state.residuals, age)
+            K = state.cache.block(qp.kernel, qp.points, rows)
+        limits = state.goal, state.steps, qp.max_steps
         after, change, steps, travel, overlap = solve(
             K, qp.box, state.beta, state.residuals, rows, state.travel, *limits
         )
         beta = put(state.beta, rows, after)
         if whole is None:
             residuals, cache, batches = state.cache.subtract(
-                state.residuals, qp.kernel, qp.points, rows, change, state.chosen.urgency
+                state.residuals, qp.kernel, qp.points, rows, change, urgency
             )
         else:
             residuals, cache, batches = state.residuals - weighted_sum(K, change), state.cache, 0
-        chosen = state.chosen.renewed(qp.box, beta, residuals)
-        # Only the first block may be chosen blindly; after another idle one, all would be idle.
-        moving = (steps > state.steps) | (work == 0)
+        gap, moving = gap_of(qp.box, beta, residuals), steps > state.steps
         kernel_values = n * qp.sizes.batch * jnp.float32(batches) + size**2
         work += (width + _ENTRY_WORK) * kernel_values + _UPDATE_WORK * n * size
         work += _SMO_WORK * size * jnp.float32(steps - state.steps)
         state = replace(
-            state, beta=beta, residuals=residuals, chosen=chosen, cache=cache, steps=steps
+            state, beta=beta, residuals=residuals, residual=gap, age=age, cache=cache, steps=steps
         )
         state = replace(state, travel=travel, overlap=overlap)
-        return state, work, moving & (chosen.gap > state.goal) & (work < budget)
+        return state, work, moving & (gap > state.goal) & (work < budget)
 
     start = state, jnp.float32(0), state.current
     return jax.lax.while_loop(lambda carry: carry[2], solve_one, start)[0]
@@ -155,12 +157,13 @@ def _solve_block(
     rows: Array,
     travel: Array,
     goal: Array,
-    gap: Array,
     steps: Array,
     max_steps: Array,
 ) -> tuple[Array, ...]:
     """The variables `rows` and their change, and the next steps, travel and overlap."""
     whole, (box, before, residuals) = box, _pick(box, beta, residuals, rows)
+    # Only while other variables are held still is a rough solution enough.
+    gap = gap_of(box, before, residuals) if len(rows) < len(beta) else 0
     rough, fine = (jnp.maximum(0.7 * goal, share * gap) for share in (_BLOCK_SHARE, _PIVOT_SHARE))
     limit = jnp.minimum(_SWEEPS * len(rows), max_steps - steps)
     after, taken = solve_block(K, box, before, residuals, rough, limit)
@@ -191,7 +194,7 @@ def _catch_up(qp: QP, state: State) -> State:
     affordable = min(int(platform().step_work / n / (width + _ENTRY_WORK)), qp.sizes.active)
     count = max(affordable // qp.shards.devices // size, 1) * size
     # In a mixed order the terms cancel as they come, which keeps the partial sums small.
-    moved, rows = jax.lax.top_k((state.beta != state.applied) + scramble(n), count)
+    moved, rows = jax.lax.top_k((state.beta != state.applied) * (1 + scramble(n)), count)
     points, change, order = qp.points, state.beta - state.applied, rows
     if qp.shards.axes:
         points, change, moved = qp.shards.gather((take(points, rows), take(change, rows), moved))

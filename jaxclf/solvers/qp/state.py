@@ -13,14 +13,11 @@ from jaxclf.kernels.base import Kernel
 from jaxclf.solvers.qp.box import Box
 from jaxclf.solvers.qp.row_cache import COSTLY_WIDTH, RowCache
 from jaxclf.solvers.qp.shards import ONE_DEVICE, Shards
-from jaxclf.solvers.qp.working_set import WorkingSet
 
-# Under 32 MB in float32, which the allocator reuses without page faults.
-_CACHED_ROWS = 1920
+_REUSED_BYTES = 30 * 2**20  # The allocator reuses this much without page faults.
 # Block sizes by active rows: one or two blocks if tiny, and then larger as a round costs more.
 _BLOCKS = ((512, 256), (2048, 128), (16384, 512), (24576, 768), (math.inf, CPU.block_rows))
-E=__import__('os').environ.get
-WHOLE = int(E('WH',1024))  # Up to this many rows are one block.
+WHOLE = 768  # Up to this many rows are one block.
 _WIDE = 100  # From here on, a kernel value costs far more than reading it from memory.
 
 
@@ -33,11 +30,17 @@ class Sizes(NamedTuple):
     batch: int
 
     @classmethod
-    def of(cls, rows: int, width: int, cache_mb: float, dtype: Any, devices: int = 1) -> Sizes:
-        """The sizes for (rows, width) points, where `rows` is `devices` times a `bucket` size."""
-        device, entries = platform(), int(cache_mb * 2**20) // np.dtype(dtype).itemsize
+    def of(
+        cls, rows: int, width: int, cache_mb: float, dtype: Any, devices: int = 1, sharers: int = 1
+    ) -> Sizes:
+        """The sizes for (rows, width) points, where `rows` is `devices` times a `bucket` size.
+
+        `cache_mb` is for all of the `sharers` that are solved at a time.
+        """
+        device, size = platform(), np.dtype(dtype).itemsize * sharers
+        entries, cheap = int(cache_mb * 2**20) // size, _REUSED_BYTES // size
         if device.is_cpu:
-            return cls._with_cache(rows, width, entries, dtype, devices)
+            return cls._with_cache(rows, width, entries, cheap, dtype, devices)
         # Computing a block's kernel rows is one launch. Looking them up would be many.
         block = min(rows, device.block_rows, max(math.isqrt(entries) // 128 * 128, 128))
         most = min(device.active_rows, max(entries // block, block), rows)
@@ -48,11 +51,13 @@ class Sizes(NamedTuple):
     @classmethod
     def stored(cls, rows: int, dtype: Any) -> Sizes:
         """The sizes where values are looked up. A block's are scattered, and so are slow to find."""
-        block = int(E('SB',128)) if rows <= 4096 and dtype == np.float32 else int(E('SB2',256))
-        return cls(rows if rows <= int(E('SWH',WHOLE)) else block, rows, cache=0, batch=8)
+        block = 128 if rows <= 4096 and dtype == np.float32 else 256
+        return cls(rows if rows <= WHOLE else block, rows, cache=0, batch=8)
 
     @classmethod
-    def _with_cache(cls, rows: int, width: int, entries: int, dtype: Any, devices: int) -> Sizes:
+    def _with_cache(
+        cls, rows: int, width: int, entries: int, cheap: int, dtype: Any, devices: int
+    ) -> Sizes:
         if rows <= min(WHOLE, max(math.isqrt(entries), 128)) and devices == 1:
             return cls(rows, rows, cache=0, batch=rows)
         most, costly = platform().active_rows, width >= COSTLY_WIDTH
@@ -62,7 +67,7 @@ class Sizes(NamedTuple):
         fits = devices == 1 and pays and 0.5 * wanted * rows <= entries
         whole = rows <= most or fits
         active = rows if whole else most // (32 * devices) * 32 * devices
-        cache = min(max(wanted * whole, _CACHED_ROWS), active, entries // active)
+        cache = min(max(wanted * whole, cheap // active), active, entries // active)
         block = next(size for limit, size in _BLOCKS if active <= limit)
         batch = 32 if active <= 4096 else 64
         if width >= _WIDE and active <= 4096:
@@ -121,12 +126,12 @@ class State:
 
     Attributes:
         applied: the β that `residuals` are true for; it is `current` once it equals `beta`.
-        chosen: the next active set, or the next block if there is one active set.
+        residual: the gap, which is LIBSVM's stopping criterion.
+        age: (n,) for how many active sets running, or blocks if there is one, a row was chosen.
         allowance: (n,) a bound on each residual's rounding error.
         overlap: the typical |K| in the last block, as a share of its diagonal.
         travel: the sum of all squared moves in feature space, each of which was rounded.
         goal: the gap to aim for, which leaves room for that error.
-        judged: False during the first step, whose rows were chosen blindly.
         steps: pairs moved by SMO; a pivot counts as the pairs that would take as long.
     """
 
@@ -134,19 +139,15 @@ class State:
     applied: Array
     current: Array
     residuals: Array
-    chosen: WorkingSet
+    residual: Array
+    age: Array
     cache: RowCache
     allowance: Array
     overlap: Array
     travel: Array
     goal: Array
-    judged: Array
     steps: Array
     status: Array
-
-    @property
-    def residual(self) -> Array:
-        return self.chosen.gap
 
 
 class Outcome(NamedTuple):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
@@ -46,21 +45,18 @@ def judge(qp: QP, before: State, state: State) -> State:
     allowance, current, goal, status = (_judge if qp.shards.axes else fused(_judge))(
         replace(qp, kernel=None, points=None, start=None),  # type: ignore[arg-type]
         rounding,
-        (before.applied, before.residual, before.judged),
-        replace(state, cache=None, chosen=None, allowance=None),  # type: ignore[arg-type]
-        state.residual,
+        (before.applied, before.residual),
+        replace(state, cache=None, age=None, allowance=None),  # type: ignore[arg-type]
     )
     if not qp.kernel.bounded:
         allowance = jnp.full_like(allowance, jnp.inf)
-    return replace(
-        state, current=current, allowance=allowance, goal=goal, status=status, judged=np.True_
-    )
+    return replace(state, current=current, allowance=allowance, goal=goal, status=status)
 
 
 def _judge(
-    qp: QP, rounding: Rounding, before: tuple[Array, ...], state: State, gap: Array
+    qp: QP, rounding: Rounding, before: tuple[Array, ...], state: State
 ) -> tuple[Array, ...]:
-    tol, futile, shards = qp.tol, jnp.bool_(False), qp.shards
+    tol, futile, shards, gap = qp.tol, jnp.bool_(False), qp.shards, state.residual
     overdue = state.steps > _PATIENCE + _PATIENCE_PER_ROW * len(state.beta) * shards.devices
     if qp.box.group is not None:
         # The margin is the unit in which the scores will be read. It is known only to the gap.
@@ -89,7 +85,7 @@ def _judge(
     distance = tally.curvature / tally.reach / tally.reach
     touching = distance <= max(64 * jnp.finfo(gap.dtype).eps, 1e-12)
     touching |= (tally.reach == 0) & (state.steps > 0)
-    stalled = (tally.moved == 0) & (gap == before[1]) & before[2]
+    stalled = (tally.moved == 0) & (gap == before[1])
     status = first_status(
         (~jnp.isfinite(worst + tally.curvature + gap), Status.OVERFLOW),
         (tally.behind > 0, Status.RUNNING),
