@@ -59,9 +59,9 @@ class Split(NamedTuple):
         return self._replace(X=(self.X - centre) / unit, X_test=(self.X_test - centre) / unit)
 
 
-def generated(rows: int, features: int, classes: int = 2) -> Split:
+def generated(rows: int, features: int, classes: int = 2, seed: int = 0) -> Split:
     """Overlapping Gaussian clusters, three to a class, and a quarter as many test rows."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     centres = rng.normal(size=(3 * classes, features)) * 3 / np.sqrt(features)
     cluster = rng.integers(len(centres), size=rows + rows // 4)
     X = (centres[cluster] + rng.normal(size=(len(cluster), features))).astype(np.float32)
@@ -75,6 +75,7 @@ class Datasets:
 
     folder: Path = Path("data")
     fashion_folder: Path = _DEBIAN_FASHION
+    seed: int = 0
 
     def libsvm(self, name: str, *, sparse: bool = False) -> Split:
         """A data set of the LIBSVM page, with its published split."""
@@ -98,7 +99,11 @@ class Datasets:
         return Split(*part("train", rows), *part("t10k", None))
 
     def generated(self, rows: int, features: int, classes: int = 2) -> Split:
-        return generated(rows, features, classes)
+        return generated(rows, features, classes, self.seed)
+
+    def drawn(self, problem: Any) -> Split:
+        """The rows of a regime's problem."""
+        return problem.split()
 
 
 class StandIns(Datasets):
@@ -117,6 +122,9 @@ class StandIns(Datasets):
 
     def generated(self, rows: int, features: int, classes: int = 2) -> Split:
         return generated(240, 8, min(classes, 3)).scaled()
+
+    def drawn(self, problem: Any) -> Split:
+        return self.generated(0, 0, len(problem.shares))
 
 
 def add_data_options(parser: argparse.ArgumentParser) -> None:

@@ -111,6 +111,9 @@ class _Ensemble(Model):
     def takes_sparse(self) -> bool:  # type: ignore[override]
         return self.members.takes_sparse
 
+    def is_quick_on_host(self, X: np.ndarray) -> bool:
+        return not is_traced(self.present) and self.members.is_quick_on_host(X)
+
     def scores(self, X: Array) -> Array:
         scores = self.members.scores(X)
         if len(self.classes) == 2:
@@ -146,6 +149,7 @@ class OneVsOne(_Ensemble):
     """Members are the pairs (0, 1), (0, 2), ..., (1, 2), ...; positive votes for the second."""
 
     plan = staticmethod(Members.pairs)
+    is_quick_on_host = _Ensemble.is_quick_on_host
 
     def scores(self, X: Array) -> Array:
         rows = max(_PAIR_SCORES_AT_ONCE // len(self.classes) ** 2, 1)
@@ -155,11 +159,7 @@ class OneVsOne(_Ensemble):
         return map_tiles(lambda _, tile: score(tile), X, rows)
 
     def combine(self, scores: Array) -> Array:
-        count, xp = len(self.classes), namespace(scores, self.present)
-        positive, negative = Members.pairs(count)
-        member = np.zeros((count, count), int)
-        member[positive, negative] = member[negative, positive] = np.arange(len(positive))
-        side = np.sign(np.arange(count)[:, None] - np.arange(count)).astype(np.int8)
+        (member, side), xp = _rivals(len(self.classes)), namespace(scores, self.present)
         confidence = scores.T[member] * (side * (self.present > 0))[:, :, None]
         wins = (confidence > 0) | (
             (confidence == 0) & ((side < 0) & (self.present > 0))[:, :, None]
@@ -173,6 +173,14 @@ class OneVsOne(_Ensemble):
             if scores.ndim == 1
             else Model.probabilities(self, scores)
         )
+
+
+@functools.lru_cache(maxsize=16)
+def _rivals(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each two classes, the number of their pair, and +1 if the first is its positive one."""
+    (positive, negative), member = Members.pairs(count), np.zeros((count, count), int)
+    member[positive, negative] = member[negative, positive] = np.arange(len(positive))
+    return member, np.sign(np.arange(count)[:, None] - np.arange(count)).astype(np.int8)
 
 
 @pytree

@@ -25,11 +25,13 @@ _COLD_SECONDS = 2.0  # A peer's first run may be mostly warm-up if it is shorter
 _SLOW_SECONDS = 20.0  # A peer that takes longer runs once.
 
 
-def measure(row: Row, split: Split, peers: list[str] | None, fresh: bool) -> list[dict[str, Any]]:
+def measure(
+    row: Row, split: Split, peers: list[str] | None, fresh: bool, seed: int = 0
+) -> list[dict[str, Any]]:
     """A result for the row's fit, and for its predictions if it times them."""
     contenders = _set_up(row, split, peers)
     seconds, fitted = race({name: contender.fit for name, contender in contenders.items()})
-    targets = ("speedup", "allowance", "objective_slack", "accuracy_slack")
+    targets = ("speedup", "allowance", "quick", "objective_slack", "accuracy_slack")
     common = {"row": row.name, "target": {name: getattr(row, name) for name in targets}}
     fit = {**common, "call": "fit", "seconds": seconds}
     results = [fit]
@@ -59,7 +61,7 @@ def measure(row: Row, split: Split, peers: list[str] | None, fresh: bool) -> lis
         name: float(c.objective(fitted[name])) for name, c in contenders.items() if c.objective
     }
     if fresh:
-        fit.update(_in_fresh_process(row, split))
+        fit.update(_in_fresh_process(row, split, seed))
     return results
 
 
@@ -111,19 +113,19 @@ def _peak_flops() -> float:
     return 2 * size**3 / race({OURS: lambda: product(square)})[0][OURS]
 
 
-def _in_fresh_process(row: Row, split: Split) -> dict[str, float]:
+def _in_fresh_process(row: Row, split: Split, seed: int) -> dict[str, float]:
     # A spawned process would inherit this one's peak memory; the fork server's children do not.
     context = multiprocessing.get_context("forkserver")
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context) as pool:
         path = Path(folder, "split")
         with path.open("wb") as file:
             pickle.dump(split, file, protocol=5)
-        return pool.submit(_first_call, row.name, path).result()
+        return pool.submit(_first_call, row.name, seed, path).result()
 
 
-def _first_call(name: str, path: Path) -> dict[str, float]:
+def _first_call(name: str, seed: int, path: Path) -> dict[str, float]:
     with path.open("rb") as file:
-        contender = all_rows()[name].contenders[OURS](pickle.load(file))
+        contender = all_rows(seed)[name].contenders[OURS](pickle.load(file))
     seconds, _ = timed(contender.fit)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {

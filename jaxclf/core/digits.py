@@ -67,7 +67,9 @@ class Precise:
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_children"}
+        """All but what is cached, whose names are private and are no field's."""
+        fields = {field.name for field in dataclasses.fields(self)}
+        return {k: v for k, v in vars(self).items() if k in fields or not k.startswith("_")}
 
 
 def is_far(array: Array, unit: Array = 1.0) -> bool:

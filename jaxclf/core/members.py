@@ -1,5 +1,6 @@
 """The binary problems that make up a multiclass ensemble."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ class Members(NamedTuple):
         return cls(np.array([1]), None)
 
     @classmethod
+    @functools.lru_cache(maxsize=16)
     def pairs(cls, count: int) -> Members:
         """The pairs (0, 1), (0, 2), ..., (1, 2), ... of `count` classes; the second is positive."""
         negative, positive = np.triu_indices(count, 1)

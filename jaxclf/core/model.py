@@ -59,6 +59,8 @@ class Model(Precise):
         # What a parent knows of its own formula says nothing of a new one.
         if "scores" in vars(cls) and "needs_float64" not in vars(cls):
             cls.needs_float64 = Precise.needs_float64  # type: ignore[method-assign]
+        if "scores" in vars(cls) and "is_quick_on_host" not in vars(cls):
+            cls.is_quick_on_host = Model.is_quick_on_host  # type: ignore[method-assign]
 
     @property
     def n_features(self) -> int | None:
@@ -71,6 +73,10 @@ class Model(Precise):
         `X` may be float64 if a field is, so centre first and cast after.
         """
         raise NotImplementedError
+
+    def is_quick_on_host(self, X: np.ndarray) -> bool:
+        """Whether `scores` takes these few dense rows in NumPy, faster than compiled code would."""
+        return False
 
     def fitted_to(self, X: Array) -> Self:
         """The model, which may note from its checked training rows that it needs float64."""
@@ -193,6 +199,8 @@ def _evaluate(output: _Output, model: Model, X: Any) -> Array:
         if rows is X:
             raise
         X = _checked(model, rows)
+    if type(X) is np.ndarray and model.is_quick_on_host(X):
+        return _refuse_overflow(output(model, X))
     n, width = X.shape
     with jax.enable_x64(True):  # The fields as they are, and not their float32 leaves.
         leaves, structure = jax.tree.flatten(model)

@@ -31,17 +31,27 @@ def spread_over(mesh: jax.sharding.Mesh | None) -> Iterator[None]:
 
 def worker_count() -> int:
     """How many independent fits to run side by side."""
-    cores = min(os.process_cpu_count() or 1, 16)
+    cores = getattr(_worker, "cores", 0) or min(os.process_cpu_count() or 1, 16)
     return len(_devices.get()) or (cores if platform().is_cpu else 1)
 
 
 def in_parallel(
-    function: Callable[[Any], Any], items: Sequence[Any], *, progress: bool = False
+    function: Callable[[Any], Any],
+    items: Sequence[Any],
+    *,
+    progress: bool = False,
+    most: int | None = None,
 ) -> list[Any]:
-    """`function` of each item, on threads: a solver's inner loop keeps only one core busy."""
-    if len(items) == 1 and not (progress or _devices.get()):
+    """`function` of each item, on threads: a solver's inner loop keeps only one core busy.
+
+    At `most` so many run at a time. They share out the cores, for their own parallel work.
+    """
+    cores = worker_count()
+    threads = max(min(cores, len(items), most or cores), 1)
+    if threads == 1 and not (progress or _devices.get()):
         with lenient():
-            return [function(items[0])]
+            return [function(item) for item in items]
+    share = 1 if _devices.get() else cores // threads
     outer = getattr(_worker, "cancelled", ())
     cancelled, wide = threading.Event(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
     devices = itertools.cycle(_devices.get() or [jax.config.jax_default_device])  # type: ignore[attr-defined]
@@ -49,6 +59,7 @@ def in_parallel(
     context.run(_devices.set, ())  # A fit within a worker stays on that worker's device.
 
     def prepare() -> None:
+        _worker.cores = share
         _worker.cancelled, _worker.device = (*outer, cancelled), next(devices)
 
     def work(item: Any) -> Any:
@@ -61,7 +72,7 @@ def in_parallel(
             return context.copy().run(function, item)
 
     results = []
-    with ThreadPoolExecutor(worker_count(), initializer=prepare) as pool:
+    with ThreadPoolExecutor(threads, initializer=prepare) as pool:
         try:
             for result in pool.map(work, items):
                 results.append(result)

@@ -71,7 +71,7 @@ class Kernel(Reader):
         return values.astype(X.dtype) if X.dtype.kind == "f" else values
 
     def combination(self, X: Array, Z: Array, weights: Array) -> Array:
-        """(n,) `matrix(X, Z) @ weights`, in the form that XLA fuses with the making of the matrix."""
+        """(n,) `matrix(X, Z) @ weights`, in a form that XLA fuses with making the matrix."""
         return (self.matrix(X, Z) * weights).sum(1)
 
     def form_of(self, X: Array) -> Form | None:

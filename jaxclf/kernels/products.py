@@ -124,9 +124,9 @@ def kernel_matmul(
         raise ValueError(f"V has {len(V)} rows, but Z has {len(Z)}.")
     # A product with one column is fused and never stored; others should stay in the CPU's cache.
     fuses = V.size == len(V) and counts is None
-    most_rows = _TILE_ROWS if fuses else _TILE_ROWS // (8 if counts is None else 16)
+    most_rows = _TILE_ROWS if fuses else _TILE_ROWS // (2 if counts is None else 16)
     rows = even_share(len(X), most_rows, 32)
-    entries = _TILE_ENTRIES if fuses else _TILE_ENTRIES // 8
+    entries = _TILE_ENTRIES if fuses else _TILE_ENTRIES // (2 if counts is None else 8)
     columns = even_share(len(Z), max(entries // rows, 128), 32)
     kernel, X, Z = kernel.prepared(X, Z)
 

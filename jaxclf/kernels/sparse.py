@@ -18,7 +18,7 @@ from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.core.threads import in_parallel, stop_if_cancelled
 from jaxclf.kernels.base import Kernel
 
-__all__ = ["SplitRows", "SparseVectors", "sparse_matmul", "squared_norms"]
+__all__ = ["SparseVectors", "SplitRows", "sparse_matmul", "squared_norms"]
 
 # Not a power of two, whose multiples would meet in the CPU's cache when a tile is transposed.
 _BLOCK = 240
@@ -94,8 +94,9 @@ class SplitRows(NamedTuple):
 
     def _rows(self, start: int, count: int) -> tuple[slice, Any, Any]:
         rows = slice(start, start + count)
-        whole = count >= len(self.norms)  # A slice would copy.
-        return rows, *(part if whole else part[rows] for part in self[:2])
+        if count >= len(self.norms):  # A slice would copy.
+            return rows, self.common, self.rare
+        return rows, self.common[rows], self.rare[rows]
 
 
 @pytree
@@ -117,6 +118,9 @@ class SparseVectors:
         from scipy.sparse import csr_array
 
         return csr_array(parts, shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseVectors, (self.values, self.columns, self.starts)
 
     @functools.cached_property
     def split(self) -> SplitRows:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import operator
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -50,11 +49,9 @@ def score_paths(
     data = labelled(study.X, study.y, study.weight, points[0].get("classes"))
     rooms = [path.room(data, series.options) for series in all_series]
     at_once = min(worker_count(), len(all_series), *rooms)
-    turn = threading.Semaphore(at_once)
 
     def score(series: _Series) -> None:
-        with turn:
-            held_out = _walk(fit, study, data, series.options, series.values, at_once)
+        held_out = _walk(fit, study, data, series.options, series.values, at_once)
         for fold, (stages, info) in enumerate(held_out):
             measure = _measurer(fit, study, data, fold, metric)
             for point, values, solved in zip(series.points, stages, info.converged, strict=True):
@@ -66,8 +63,10 @@ def score_paths(
             fit(study.X, study.y, sample_weight=study.weight, **path.rehearsal(points[0]))
 
     # Grids tend to ascend in gamma, and so in cost; the longest tasks should not come last.
-    tasks = [rehearse] * refit + [functools.partial(score, each) for each in all_series[::-1]]
-    in_parallel(operator.call, tasks, progress=progress)
+    tasks = [rehearse] * (refit and at_once > 1) + [
+        functools.partial(score, each) for each in all_series[::-1]
+    ]
+    in_parallel(operator.call, tasks, progress=progress, most=at_once)
     return scores
 
 

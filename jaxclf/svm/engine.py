@@ -86,7 +86,7 @@ def _solve_programs(
 ) -> list[Solution]:
     """A solution for each of `programs`, in the source's precision."""
     lengths = np.array([len(table.rows[p]) for p in programs])
-    threaded = len(programs) * bucket(lengths.max()) ** 2 > _FEW_VALUES
+    threaded = len(programs) * bucket(int(lengths.max())) ** 2 > _FEW_VALUES
     workers = min(worker_count(), len(programs)) if threaded else 1
     plan = [
         (queue, length, size)
@@ -110,7 +110,7 @@ def _by_size(lengths: np.ndarray, shared: bool) -> Iterator[tuple[np.ndarray, in
     """Groups of positions in `lengths`, the longest first, and the size that each is padded to."""
     left = np.argsort(-lengths, kind="stable")
     while len(left):
-        size = bucket(lengths[left[0]])
+        size = bucket(int(lengths[left[0]]))
         if not shared and 64 < size <= 512 and lengths[left[0]] <= size * 3 // 4:
             size = size * 3 // 4  # A small program's work grows as the square of its padded size.
         count = (lengths[left] > size / _SMALLER).sum() if size > _SMALL else len(left)

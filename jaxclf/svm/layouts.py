@@ -10,6 +10,7 @@ from jaxclf.core.arrays import Array, matmul, namespace
 from jaxclf.core.members import Members
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.products import kernel_matmul
+from jaxclf.kernels.standard import Linear
 
 if TYPE_CHECKING:
     from jaxclf.svm.model import KernelModel
@@ -25,7 +26,13 @@ class PlainLayout:
 
     def expansion(self, model: KernelModel, X: Array) -> Array:
         """(n,) or (n, k) scores without the bias, for centred rows."""
+        if type(model.kernel) is Linear and len(X) > _FEW_ROWS:
+            return matmul(X, matmul(model.vectors.T, model.coef))
         return kernel_matmul(model.kernel, X, model.vectors, model.coef)
+
+    def weighted(self, K: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        """The same in NumPy, from the (n, s) kernel values."""
+        return K @ coef
 
     def columns(self, coef: Array) -> Array:
         """(s,) or (s, k) coefficients, a column for each score."""
@@ -76,8 +83,15 @@ class PairwiseLayout(PlainLayout):
         tiled = (a.reshape(tiles, -1, a.shape[1]) for a in (model.vectors, model.coef))
         zeros = jnp.zeros((count, len(X), count), model.coef.dtype)
         totals, _ = jax.lax.scan(add, zeros, (self.owner, *tiled))
-        positive, negative = Members.pairs(count)
-        return (totals[positive, :, negative] + totals[negative, :, positive]).T
+        return _by_pair(totals)
+
+    def weighted(self, K: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        owner, count = np.asarray(self.owner), coef.shape[1]
+        by_tile = K.reshape(len(K), len(owner), -1).swapaxes(0, 1) @ coef.reshape(
+            len(owner), -1, count
+        )
+        totals = (owner == np.arange(count)[:, None]) @ by_tile.reshape(len(owner), -1)
+        return _by_pair(totals.reshape(count, len(K), count))
 
     def columns(self, coef: Array) -> Array:
         xp = namespace(self, coef)
@@ -85,3 +99,9 @@ class PairwiseLayout(PlainLayout):
         owner = xp.repeat(xp.asarray(self.owner), len(coef) // len(self.owner))[:, None]
         positive, negative = Members.pairs(coef.shape[1])
         return coef[:, negative] * (owner == positive) + coef[:, positive] * (owner == negative)
+
+
+def _by_pair(totals: Array) -> Array:
+    """(n, pairs) scores from the (k, n, k) sums of each class's vectors against each class."""
+    positive, negative = Members.pairs(len(totals))
+    return (totals[positive, :, negative] + totals[negative, :, positive]).T

@@ -1,12 +1,13 @@
 """Models that score a row by its kernel values against support vectors."""
 
+import functools
 from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, lenient, matmul, namespace, on_host
+from jaxclf.core.arrays import Array, bucket, is_traced, lenient, matmul, namespace, on_host
 from jaxclf.core.digits import is_far, is_far_from, precisely
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
@@ -16,6 +17,7 @@ from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.sparse import SparseVectors, sparse_matmul
 from jaxclf.kernels.standard import Linear, Precomputed
 from jaxclf.solvers.primitives import scramble
+from jaxclf.svm.few_rows import HostCopy, is_little_work
 from jaxclf.svm.layouts import PlainLayout
 
 __all__ = ["KernelModel", "row_numbers"]
@@ -73,9 +75,20 @@ class KernelModel(Model):
         wide = getattr(self.coef, "dtype", None) == np.float64
         return wide or is_far(self.bias) or is_far_from(self.origin, self.vectors)
 
+    def is_quick_on_host(self, X: np.ndarray) -> bool:
+        return (
+            not self.takes_sparse and is_little_work(len(X), self.vectors) and bool(self._host_copy)
+        )
+
+    @functools.cached_property
+    def _host_copy(self) -> HostCopy | None:
+        return None if is_traced(self) else HostCopy.of(self)
+
     def scores(self, X: Array) -> Array:
         if self.takes_sparse:
             return sparse_matmul(self.kernel, X, self.vectors, self.columns()) + on_host(self.bias)
+        if type(X) is np.ndarray and (copy := self._host_copy) and self.is_quick_on_host(X):
+            return copy.expansion(self, X) + np.asarray(self.bias)
         centred = X if self.origin is None else X - self.origin
         return self.layout.expansion(self, centred.astype(self.coef.dtype)) + self.bias
 

@@ -77,7 +77,9 @@ class CostPath:
                 )
             return sources[0]
 
-        stages, infos, starts = [], [], None
+        # The first stage starts from zero as the others do from β, so that they compile once.
+        stages, infos, nothing = [], [], (np.zeros(0, int), np.zeros(0))
+        starts = dict.fromkeys(range(len(table.rows)), nothing) if len(values) > 1 else None
         for value, following in pairwise([*values, values[-1]]):
             job = job._replace(formulation=SoftMargin(value))
             solutions, info = solve_table(job, table, source_for, dtype, starts)

@@ -10,7 +10,7 @@ from jaxclf.kernels.sparse import SparseVectors, squared_norms
 from jaxclf.svm.job import Job
 from jaxclf.svm.model import row_numbers
 
-__all__ = ["is_wide_and_sparse", "stays_sparse", "sparse_vectors"]
+__all__ = ["is_wide_and_sparse", "sparse_vectors", "stays_sparse"]
 
 _WIDE, _FULL = 2048, 0.02
 

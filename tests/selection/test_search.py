@@ -75,13 +75,8 @@ def test_paths_give_the_scores_of_separate_fits(X3, y3, fit, case):
     np.testing.assert_allclose(along, apart.scores, atol=1e-3)
 
 
-def test_a_gram_matrix_over_budget_is_not_formed(X3, y3):
+def test_a_grid_needs_no_room_for_a_gram_matrix(X3, y3):
     fit = functools.partial(jc.svm.fit, cache_mb=0.02)
-    assert np.isnan(
-        score_paths(
-            fit.func, Study.of(X3, y3 % 2, None, 5, None), [fit.keywords], log_loss, False, False
-        )
-    ).all()
     small, large = (grid_search(f, X3, y3 % 2, GRID, refit=False) for f in (fit, jc.svm.fit))
     np.testing.assert_allclose(small.scores, large.scores)
 

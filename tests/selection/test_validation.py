@@ -70,7 +70,7 @@ def test_gamma_goes_to_a_bound_kernel_or_to_a_fit_that_takes_it(X3, y3):
     first, second = (
         cross_validate(f, X3, y3 % 2, gamma=0.3, metric=log_loss) for f in (own, bound)
     )
-    np.testing.assert_array_equal(first.scores, second.scores)
+    np.testing.assert_allclose(first.scores, second.scores, rtol=1e-5)  # Separate fits, and a path.
 
 
 def test_bad_input_is_named(X3, y3):

@@ -47,6 +47,17 @@ def test_scores_equal_libsvms_for_sparse_dense_and_traced_rows(kernel, theirs):
     assert_allclose(model.support_vectors.toarray(), X[model.support].toarray(), rtol=1e-6)
 
 
+def test_repeated_and_empty_rows_and_scores_that_overflow():
+    rows = np.r_[np.arange(300), np.arange(40)]
+    repeated = scipy.sparse.csr_array(X[rows] * (rows % 50 > 0)[:, None])
+    model, info = jc.svm.fit(repeated, y[rows], kernel=Polynomial(3), C=3.0)
+    theirs = svm.SVC(C=3.0, tol=1e-6, kernel="poly", gamma=1, coef0=1).fit(repeated, y[rows])
+    assert info.converged and model.takes_sparse
+    assert_allclose(jc.decision_function(model, X_new), theirs.decision_function(X_new), atol=3e-3)
+    with pytest.raises(ValueError, match="overflow"):
+        jc.predict(model, X_new * 1e200)
+
+
 def test_a_million_columns_take_the_room_of_their_entries(tmp_path):
     X, y = text(2100, 2**20)
     model, info = jc.svm.fit(X, y)

@@ -50,8 +50,8 @@ class Sizes(NamedTuple):
 
     @classmethod
     def stored(cls, rows: int, dtype: Any) -> Sizes:
-        """The sizes where values are looked up. A block's are scattered, and so are slow to find."""
-        block = 128 if rows <= 4096 and dtype == np.float32 else 256
+        """The sizes where values are looked up. A block's are scattered, and slow to find."""
+        block = 256 if rows > 4096 else 128 if dtype == np.float32 else 160
         return cls(rows if rows <= WHOLE else block, rows, cache=0, batch=8)
 
     @classmethod
