@@ -56,7 +56,7 @@ def read(problem: NewtonProblem, state: State, *, in_rows: bool, repairs: bool) 
     """The point as weights of the features. If it `repairs`, a stall gets a second certificate."""
     if is_traced(state):
         return _read_traced(problem, state, in_rows)
-    state = jax.device_get(state)
+    state = jax.tree.map(np.asarray, replace(state, factor=None))
     answer = _as_solved(problem, state, in_rows)
     if repairs and _is_unproven(answer).any():
         answer = jax.device_get(_repaired(problem, answer, state.multiplier))

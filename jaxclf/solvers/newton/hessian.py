@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, matmul
+from jaxclf.core.arrays import Array, matmul, round_up
+from jaxclf.core.lanes import most_in_any_lane
 from jaxclf.core.mesh import row_shards
 from jaxclf.solvers.newton.designs import Dense, RowSpace
 from jaxclf.solvers.newton.objective import Objective
@@ -27,6 +28,7 @@ __all__ = [
 ]
 
 _CHUNK = 256
+_BANDED = 256  # From this width on, a Hessian is worth computing in bands that skip its lower half.
 # The widest matrix to factorise, the widest that couples all classes, and the entries of all.
 _WIDEST, _WIDEST_COUPLED, _FACTOR_ENTRIES = 2049, 1024, 2**26
 # The multiplications for a wider one, where conjugate gradients would need hundreds of steps.
@@ -115,7 +117,19 @@ def factorise(
         hessian, exact = _hessian(design.X, bias, each[0], _ROWS_PER_UNKNOWN // (1 + coupled))
         return _cholesky(hessian, each[1], exact & (not coupled))
 
-    return jax.lax.map(block, (diagonal, stiffness))
+    each = diagonal, stiffness
+    if len(diagonal) == 1 or design.width < _BANDED:
+        return jax.lax.map(block, each)
+
+    def next_block(last: Factor, own: tuple[Array, Any]) -> tuple[Factor, Factor]:
+        factor = jax.lax.cond(most_in_any_lane(own[0]), lambda: block(own[1]), lambda: last)
+        return factor, factor
+
+    # At the first step all outputs have the same block.
+    both, eps = jnp.hstack(each), jnp.finfo(diagonal.dtype).eps
+    differs = ~(abs(both[1:] - both[:-1]) <= 32 * eps * both[1:]).all(1)
+    blank = jax.tree.map(lambda leaf: leaf[0], _blank(1, design.width + 1, diagonal.dtype))
+    return jax.lax.scan(next_block, blank, (jnp.append(True, differs), each))[1]
 
 
 def lasting_factor(objective: Objective) -> Factor | None:
@@ -126,7 +140,11 @@ def lasting_factor(objective: Objective) -> Factor | None:
     loss, count, size = objective.loss, len(objective.loss.target), objective.design.width + 1
     if objective.kink or not _has_blocks(objective.design, count) or is_factorised(objective):
         return None
-    lower = jnp.zeros((count, size, size), loss.target.dtype)
+    return _blank(count, size, loss.target.dtype)
+
+
+def _blank(count: int, size: int, dtype: Any) -> Factor:
+    lower = jnp.zeros((count, size, size), dtype)
     return Factor(lower, lower[:, 0], lower[:, 0], jnp.zeros(count, bool))
 
 
@@ -191,6 +209,7 @@ def _cholesky(hessian: Array, stiffness: Array, exact: Array) -> Factor:
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         is_diagonal = jnp.eye(len(scale), dtype=bool)
         damped = jnp.where(is_diagonal, 1 + carry[1], hessian * scale * scale[:, None])
+        # LAPACK works by columns, so this reads the upper triangle, and without a copy.
         return jax.lax.linalg.cholesky(damped.T, symmetrize_input=False), 100 * carry[1]
 
     # Rounding can make a nearly singular matrix indefinite; then the damping must grow.
@@ -208,13 +227,17 @@ def _stack_of_one(factor: Factor) -> Factor:
 
 
 def _hessian(X: Array, bias: bool, curvature: Array, depth: int) -> tuple[Array, Array]:
-    """Σᵢ hᵢ xᵢ xᵢᵀ, and whether it holds all rows."""
+    """At least the upper triangle of Σᵢ hᵢ xᵢ xᵢᵀ, and whether it holds all rows."""
+    size = X.shape[1] + 1
+    tops = range(0, size, round_up(size // 3 + 1, 16) if size > _BANDED else size)
 
-    def chunk(rows: Array, index: Array, factor: Array) -> Array:
+    def chunk(rows: Array, index: Array, factor: Array) -> list[Array]:
         scaled = rows * jnp.sqrt(factor * curvature[index])[:, None]
-        return matmul(scaled.T, scaled)
+        return [matmul(scaled[:, top : top + tops.step].T, scaled[:, top:]) for top in tops]
 
-    return _sum_over_rows(X, bias, curvature, X.shape[1] + 1, depth, chunk)
+    bands, exact = _sum_over_rows(X, bias, curvature, size, depth, chunk)
+    padded = [jnp.pad(band, ((0, 0), (top, 0))) for band, top in zip(bands, tops, strict=True)]
+    return jnp.vstack(padded), exact
 
 
 def _coupled_hessian(
@@ -248,7 +271,7 @@ def _sum_over_rows(
     """
     if row_shards():  # Picking rows would move them between devices.
         return chunk(_with_bias(X[:], bias), slice(None), 1), jnp.bool_(True)
-    n, length = len(X), min(_CHUNK * (2 if unknowns < 64 else 1), len(X))
+    n, length = len(X), min(_CHUNK * (1 if 64 <= unknowns <= _BANDED else 2), len(X))
     budget = max(depth * unknowns, _CHEAP // max(unknowns, 90) ** 2)
     chance = (importance > 0).astype(X.dtype)
     exact = chance.sum() <= budget

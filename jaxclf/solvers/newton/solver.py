@@ -73,7 +73,7 @@ class State:
     sigma: Array
     last_gap: Array
     record: Record
-    #: The last preconditioner, if it serves for two steps.
+    #: The last preconditioner, if it serves for several steps.
     factor: Factor | None
     #: Whether `products` are to be recomputed, rid of the rounding that their updates gathered.
     refresh: Array
@@ -208,7 +208,7 @@ def _direction(
         distance = jnp.maximum(abs(state.point), lasso.C / (state.sigma * state.unit))
         damping = jnp.minimum(state.record.residual, 0.1) * lasso.C
         stiffness += jnp.where(distance > 0, damping / distance, 0)
-    idle_bias, renew = _idle_bias(objective, state), state.steps % 2 == 1
+    idle_bias, renew = _idle_bias(objective, state), (state.steps == 1) | (state.steps % 3 == 0)
     solve, factor = newton_system(objective, curvature, stiffness, idle_bias, state.factor, renew)
     return solve(jnp.where(running, -gradient, 0), _accuracy(objective, state.record)), factor
 
