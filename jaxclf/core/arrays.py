@@ -161,6 +161,14 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
+def append_columns(X: Array, *columns: Array) -> Array:
+    """`X` with more columns."""
+    if is_traced(X, columns):
+        return jnp.column_stack([X, *columns])
+    out = aligned((len(X), X.shape[1] + len(columns)), X.dtype)
+    return np.concatenate([X, np.transpose(columns)], 1, out=out)
+
+
 def as_leaf(array: Array) -> Array:
     """An array as a model keeps it: on the device, but in NumPy if JAX would narrow its type."""
     if is_traced(array):

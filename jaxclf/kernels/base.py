@@ -13,7 +13,7 @@ from jaxclf.core.pytree import pytree
 from jaxclf.core.types import Matrix, Scalar
 from jaxclf.kernels.rounding import Rounding
 
-_DEPEND_ON_THE_FORMULA = {"prepared", "rounding", "bounded", "centre_for", "takes_products"}
+_DEPEND_ON_THE_FORMULA = {"lifted", "rounding", "bounded", "centre_for", "takes_products"}
 
 
 class Kernel(Reader):
@@ -86,9 +86,9 @@ class Kernel(Reader):
         """
         return constant(data.centre()) if self.stationary else None
 
-    def prepared(self, X: Array, Z: Array) -> tuple[Kernel, Array, Array]:
-        """A kernel and rows with the same `matrix`, which is faster to compute in many tiles."""
-        return self, X, Z
+    def lifted(self, X: Array) -> tuple[Kernel, Array]:
+        """A kernel and rows with the same values, which are faster to compute in many tiles."""
+        return self, X
 
     def takes_products(self, squared_norm: float) -> bool:
         """Whether `of_products` is exact in float64 for rows of up to this squared length."""

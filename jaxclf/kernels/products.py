@@ -22,6 +22,7 @@ from jaxclf.core.types import Matrix, Scalar
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.standard import Precomputed
 
+_NARROW = 128
 _TILE_ROWS = 8192
 _TILE_ENTRIES = 2**21
 
@@ -128,7 +129,8 @@ def kernel_matmul(
     rows = even_share(len(X), most_rows, 32)
     entries = _TILE_ENTRIES if fuses else _TILE_ENTRIES // (2 if counts is None else 8)
     columns = even_share(len(Z), max(entries // rows, 128), 32)
-    kernel, X, Z = kernel.prepared(X, Z)
+    if X.shape[1] <= _NARROW and min(len(X), len(Z)) >= 8 * _NARROW:  # Then the copies pay.
+        (kernel, X), Z = kernel.lifted(X), kernel.lifted(Z)[1]
 
     def tile_product(top: Array, tile: Array, left: Array) -> Array:
         # The last tile is moved back to fit, and the columns that it repeats are masked.

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, constant, matmul, namespace
+from jaxclf.core.arrays import Array, append_columns, constant, matmul, namespace
 from jaxclf.core.data import Data, as_real, require
 from jaxclf.core.forms import Form
 from jaxclf.core.lanes import most_in_any_lane
@@ -16,7 +16,6 @@ from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.rounding import Rounding
 
-_NARROW = 128
 _FAR = 2.0**8  # The γ‖x‖² past which float64 takes differences, and no longer expands the square.
 _LONG = 1e6  # The ‖x‖² past which the linear kernel may need its rows centred.
 _CANCELLED = 0.1  # How much of an inner product's bound its terms reach, whatever their sum.
@@ -187,26 +186,46 @@ class RBF(_WithGamma):
             xp.minimum(2 * self.gamma * inner - self.gamma * left - self.gamma * right, 1)
         )
 
-    def prepared(self, X: Array, Z: Array) -> tuple[Kernel, Array, Array]:
-        """Two more columns carry the norms through the product, which pays if it is narrow."""
-        if X.dtype == np.float64 or X.shape[1] > _NARROW or min(len(X), len(Z)) < 8 * _NARROW:
-            return self, X, Z
-        left, right = -_squared_norms(X, self.gamma), -_squared_norms(Z, self.gamma)
-        scaled = 2 * jnp.asarray(self.gamma, Z.dtype) * Z
-        X = jnp.column_stack([X, left, jnp.ones_like(left)])
-        return _Exponential(), X, jnp.column_stack([scaled, jnp.ones_like(right), right])
+    def lifted(self, X: Array) -> tuple[Kernel, Array]:
+        """Two more columns carry the norms through the product."""
+        if X.dtype == np.float64:
+            return self, X
+        xp = namespace(X, self.gamma)
+        gamma = xp.asarray(self.gamma, X.dtype)
+        with np.errstate(all="ignore"):  # An overflow is reported by the fit.
+            if xp is np and not gamma.ndim:
+                norms = gamma * np.vecdot(X, X)
+            else:
+                norms = (X * X * gamma).sum(1)
+        return _LiftedRBF(gamma), append_columns(X, -norms, xp.ones_like(norms))
 
     def rounding(self, X: Array) -> Rounding:
-        norms = _squared_norms(X, self.gamma)
-        relative = 0.5 + 2 * (jnp.minimum(norms, _FAR) if X.dtype == np.float64 else norms)
-        # An exponent that is off by more than 1 can hide any value behind a computed 0.
-        hidden = jnp.minimum(jnp.finfo(X.dtype).eps * relative / 4, 1) ** 2
-        return Rounding(jnp.ones_like(norms), relative, hidden)
+        return _rbf_rounding(_squared_norms(X, self.gamma))
 
 
-class _Exponential(Kernel):
+@pytree
+class _LiftedRBF(Kernel):
+    """`RBF` on rows (x, -γ‖x‖², 1)."""
+
+    gamma: Array
+    bounded = True
+
     def matrix(self, X: Array, Z: Array) -> Array:
-        return _capped_exp(matmul(X, Z.T))
+        def mirrored(A: Array) -> Array:
+            return jnp.hstack([2 * self.gamma * A[:, :-2], A[:, :-3:-1]])
+
+        left, right = (mirrored(X), Z) if len(X) < len(Z) else (X, mirrored(Z))
+        return _capped_exp(matmul(left, right.T))
+
+    def rounding(self, X: Array) -> Rounding:
+        return _rbf_rounding(-X[:, -2])
+
+
+def _rbf_rounding(norms: Array) -> Rounding:
+    relative = 0.5 + 2 * (jnp.minimum(norms, _FAR) if norms.dtype == np.float64 else norms)
+    # An exponent that is off by more than 1 can hide any value behind a computed 0.
+    hidden = jnp.minimum(jnp.finfo(norms.dtype).eps * relative / 4, 1) ** 2
+    return Rounding(jnp.ones_like(norms), relative, hidden)
 
 
 @pytree

@@ -64,7 +64,8 @@ class Source(NamedTuple):
             source = cls(kernel, points, place, shared, job.cache_mb)
             rows = source._worth_storing(job, table, programs, passes) if fits else None
             if rows is None:
-                return source._replace(points=to_device(points))
+                kernel, points = kernel.lifted(points)
+                return source._replace(kernel=kernel, points=to_device(points))
         matrix, points = stored(kernel, rows, size, dtype)
         return cls(replace(matrix, in_order=shared), points, place, shared, max(left, 0))
 

@@ -106,7 +106,8 @@ def _solve(problem: qp.QP) -> tuple[Array, Array, Array, Array, Certificate]:
 
 
 def _iterate(problem: qp.QP) -> Outcome:
-    return Outcome.of(solve(qp.init, qp.step, problem))
+    kernel, points = problem.kernel.lifted(problem.points)
+    return Outcome.of(solve(qp.init, qp.step, replace(problem, kernel=kernel, points=points)))
 
 
 def _recheck(problem: qp.QP, beta: Array, doubtful: Array) -> tuple[Array, Array]:

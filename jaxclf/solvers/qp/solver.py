@@ -34,10 +34,10 @@ _ENTRY_WORK = 40  # What a kernel value costs beyond its inner product.
 _WORK_PER_ENTRY = 2400.0  # The most work in a step, for each entry of the kernel matrix.
 _UPDATE_WORK = 10.0  # What reading a cached kernel value into a residual costs.
 _SMO_WORK = 50.0  # What an SMO step costs for each variable of its block.
-_CATCH_UP_ROWS = 64
+_CATCH_UP_ROWS = 128
 _SWEEPS = 16  # The most SMO steps on a block, for each of its variables.
 # The share of the whole problem's gap to which SMO, pivoting and an active set are taken.
-_BLOCK_SHARE, _PIVOT_SHARE, _ACTIVE_SHARE = 0.1, 0.01, 0.2
+_BLOCK_SHARE, _PIVOT_SHARE, _ACTIVE_SHARE = 0.1, 0.01, 0.05
 
 
 def init(qp: QP) -> State:
@@ -199,14 +199,11 @@ def _catch_up(qp: QP, state: State) -> State:
     if qp.shards.axes:
         points, change, moved = qp.shards.gather((take(points, rows), take(change, rows), moved))
         moved, order = jax.lax.top_k(moved, len(moved))
-    kernel, own = qp.kernel, qp.points
-    if n > 2**15:  # With fewer rows this saves less than it takes to compile.
-        kernel, own, points = kernel.prepared(own, points)
 
     def subtract(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         index, residuals = carry
         chunk = at(order.reshape(-1, size), index)
-        terms = kernel.combination(own, take(points, chunk), take(change, chunk))
+        terms = qp.kernel.combination(qp.points, take(points, chunk), take(change, chunk))
         return index + 1, residuals - terms
 
     _, residuals = jax.lax.while_loop(

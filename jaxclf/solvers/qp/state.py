@@ -15,8 +15,8 @@ from jaxclf.solvers.qp.row_cache import COSTLY_WIDTH, RowCache
 from jaxclf.solvers.qp.shards import ONE_DEVICE, Shards
 
 _REUSED_BYTES = 30 * 2**20  # The allocator reuses this much without page faults.
-# Block sizes by active rows: one or two blocks if tiny, and then larger as a round costs more.
-_BLOCKS = ((512, 256), (2048, 128), (16384, 512), (24576, 768), (math.inf, CPU.block_rows))
+# Block sizes by active rows: larger as a round costs more.
+_BLOCKS = ((2048, 128), (3072, 256), (16384, 512), (24576, 768), (math.inf, CPU.block_rows))
 WHOLE = 768  # Up to this many rows are one block.
 _WIDE = 100  # From here on, a kernel value costs far more than reading it from memory.
 
