@@ -46,11 +46,10 @@ class Path(Protocol):
         options: Options,
         values: np.ndarray,
         folds: Sequence[tuple[np.ndarray, np.ndarray]],
-        at_once: int = 1,
     ) -> list[tuple[np.ndarray, Info]]:
         """For each fold's training weights and test rows, the (values, rows, members) scores.
 
-        Each comes with a (values, members) info. `at_once` paths share the memory.
+        Each comes with a (values, members) info.
         """
 
 

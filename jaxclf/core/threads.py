@@ -35,6 +35,11 @@ def worker_count() -> int:
     return len(_devices.get()) or (cores if platform().is_cpu else 1)
 
 
+def sharers() -> int:
+    """How many fits, this thread's among them, run side by side in one device's memory."""
+    return getattr(_worker, "sharers", 1)
+
+
 def in_parallel(
     function: Callable[[Any], Any],
     items: Sequence[Any],
@@ -51,7 +56,7 @@ def in_parallel(
     if threads == 1 and not (progress or _devices.get()):
         with lenient():
             return [function(item) for item in items]
-    share = 1 if _devices.get() else cores // threads
+    shares = (1, sharers()) if _devices.get() else (cores // threads, threads * sharers())
     outer = getattr(_worker, "cancelled", ())
     cancelled, wide = threading.Event(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
     devices = itertools.cycle(_devices.get() or [jax.config.jax_default_device])  # type: ignore[attr-defined]
@@ -59,7 +64,7 @@ def in_parallel(
     context.run(_devices.set, ())  # A fit within a worker stays on that worker's device.
 
     def prepare() -> None:
-        _worker.cores = share
+        _worker.cores, _worker.sharers = shares
         _worker.cancelled, _worker.device = (*outer, cancelled), next(devices)
 
     def work(item: Any) -> Any:

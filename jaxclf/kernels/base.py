@@ -149,6 +149,10 @@ class _Combination(Kernel):
         return replace(self, left=left, right=right, _form=form)
 
 
+def _both_take_products(kernel: _Combination, squared_norm: float) -> bool:
+    return kernel.left.takes_products(squared_norm) and kernel.right.takes_products(squared_norm)
+
+
 def _both_bounded(kernel: _Combination) -> bool:
     return kernel.left.bounded and kernel.right.bounded
 
@@ -168,11 +172,15 @@ class Sum(_Combination):
     def matrix(self, X: Array, Z: Array) -> Array:
         return self.left.matrix(X, Z) + self.right.matrix(X, Z)
 
-    bounded = property(_both_bounded)
+    bounded, takes_products = property(_both_bounded), _both_take_products
+
+    def of_products(self, *products: Array) -> Array:  # type: ignore[override]
+        return self.left.of_products(*products) + self.right.of_products(*products)
 
     def rounding(self, X: Array) -> Rounding:
         a, b = self.left.rounding(X), self.right.rounding(X)
-        return Rounding(jnp.hypot(a.size, b.size), *map(jnp.maximum, a[1:], b[1:], strict=True))
+        xp = namespace(a, b)
+        return Rounding(xp.hypot(a.size, b.size), *map(xp.maximum, a[1:], b[1:], strict=True))
 
 
 @pytree
@@ -190,11 +198,15 @@ class Product(_Combination):
     def matrix(self, X: Array, Z: Array) -> Array:
         return self.left.matrix(X, Z) * self.right.matrix(X, Z)
 
-    bounded = property(_both_bounded)
+    bounded, takes_products = property(_both_bounded), _both_take_products
+
+    def of_products(self, *products: Array) -> Array:  # type: ignore[override]
+        return self.left.of_products(*products) * self.right.of_products(*products)
 
     def rounding(self, X: Array) -> Rounding:
         a, b = self.left.rounding(X), self.right.rounding(X)
-        return Rounding(a.size * b.size, a.relative + b.relative, jnp.maximum(a.hidden, b.hidden))
+        hidden = namespace(a, b).maximum(a.hidden, b.hidden)
+        return Rounding(a.size * b.size, a.relative + b.relative, hidden)
 
 
 @pytree
@@ -227,7 +239,14 @@ class Scaled(Kernel):
 
     def rounding(self, X: Array) -> Rounding:
         inner = self.kernel.rounding(X)
-        return inner._replace(size=inner.size * jnp.sqrt(jnp.asarray(self.scale, X.dtype)))
+        scale = namespace(X, self.scale).asarray(self.scale, X.dtype)
+        return inner._replace(size=inner.size * scale**0.5)
+
+    def takes_products(self, squared_norm: float) -> bool:
+        return self.kernel.takes_products(squared_norm)
+
+    def of_products(self, *products: Array) -> Array:  # type: ignore[override]
+        return self.scale * self.kernel.of_products(*products)
 
     def form_of(self, X: Array) -> Form | None:
         return self.kernel.form_of(X)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxclf.core.arrays import Array
+from jaxclf.core.arrays import Array, namespace
 
 #: What a term's own magnitude adds to the error, by its coefficient's cast and by the summation.
 SUMMATION = 3.0
@@ -32,14 +32,15 @@ class Rounding(NamedTuple):
 
     @classmethod
     def of(cls, size: Array, relative: Array, hidden: Array = 0.0) -> Rounding:
-        return cls(*(jnp.full_like(size, each) for each in (size, relative, hidden)))
+        xp = namespace(size, relative, hidden)
+        return cls(*(xp.full_like(size, each) for each in (size, relative, hidden)))
 
     def variances(self, other: Rounding, K: Array, coef: Array, summation: float) -> Array:
         """The (n, m) squared errors of the terms `K * coef`, whose columns are `other`'s rows."""
         relative = _PER_VALUE * (self.relative[:, None] + other.relative)
         hidden = (self.hidden[:, None] + other.hidden) * self.size[:, None] * other.size
         terms = ((abs(K) + hidden) * coef * relative) ** 2 + (summation * K * coef) ** 2
-        return jnp.where(coef == 0, 0, terms)
+        return namespace(terms).where(coef == 0, 0, terms)
 
     def moments(self, coef: Array) -> tuple[Array, Array]:
         """Two (n,) terms, whose sums are all that `largest_variance` needs of the columns."""
@@ -53,4 +54,4 @@ class Rounding(NamedTuple):
 
     def error(self, variance: Array, score: Array) -> Array:
         """Each score's error, in units of ε. A row's own rounding moves all its terms alike."""
-        return jnp.sqrt(variance) + (1 + self.relative / 4) * abs(score)
+        return namespace(variance).sqrt(variance) + (1 + self.relative / 4) * abs(score)

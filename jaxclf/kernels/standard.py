@@ -45,7 +45,7 @@ class Linear(Kernel):
         return constant(data.centre()) if balanced else None
 
     def rounding(self, X: Array) -> Rounding:
-        return Rounding.of(jnp.sqrt(_squared_norms(X, 1.0)), 1.5, _CANCELLED)
+        return Rounding.of(_squared_norms(X, 1.0) ** 0.5, 1.5, _CANCELLED)
 
 
 class _WithGamma(Kernel):
@@ -106,8 +106,8 @@ class Polynomial(_WithGamma):
         return (self.gamma * inner + self.coef0) ** self.degree
 
     def rounding(self, X: Array) -> Rounding:
-        base = _squared_norms(X, self.gamma) + abs(jnp.asarray(self.coef0, X.dtype))
-        return Rounding.of(jnp.sqrt(base) ** self.degree, self.degree + 1, _CANCELLED / 2)
+        base = _squared_norms(X, self.gamma) + abs(_like(X, self.coef0))
+        return Rounding.of((base**0.5) ** self.degree, self.degree + 1, _CANCELLED / 2)
 
 
 @pytree
@@ -136,8 +136,8 @@ class Sigmoid(_WithGamma):
 
     def rounding(self, X: Array) -> Rounding:
         # Long rows saturate the tangent, which then hides the error of their product.
-        relative = 2 + jnp.minimum(_squared_norms(X, self.gamma), 1e4) / 2
-        return Rounding.of(jnp.ones_like(relative), relative, _CANCELLED)
+        relative = 2 + _squared_norms(X, self.gamma).clip(max=1e4) / 2
+        return Rounding.of(namespace(relative).ones_like(relative), relative, _CANCELLED)
 
 
 @pytree
@@ -190,14 +190,9 @@ class RBF(_WithGamma):
         """Two more columns carry the norms through the product."""
         if X.dtype == np.float64:
             return self, X
-        xp = namespace(X, self.gamma)
-        gamma = xp.asarray(self.gamma, X.dtype)
         with np.errstate(all="ignore"):  # An overflow is reported by the fit.
-            if xp is np and not gamma.ndim:
-                norms = gamma * np.vecdot(X, X)
-            else:
-                norms = (X * X * gamma).sum(1)
-        return _LiftedRBF(gamma), append_columns(X, -norms, xp.ones_like(norms))
+            norms, gamma = _squared_norms(X, self.gamma), _like(X, self.gamma)
+        return _LiftedRBF(gamma), append_columns(X, -norms, namespace(norms).ones_like(norms))
 
     def rounding(self, X: Array) -> Rounding:
         return _rbf_rounding(_squared_norms(X, self.gamma))
@@ -222,10 +217,11 @@ class _LiftedRBF(Kernel):
 
 
 def _rbf_rounding(norms: Array) -> Rounding:
-    relative = 0.5 + 2 * (jnp.minimum(norms, _FAR) if norms.dtype == np.float64 else norms)
+    xp = namespace(norms)
+    relative = 0.5 + 2 * (xp.minimum(norms, _FAR) if norms.dtype == np.float64 else norms)
     # An exponent that is off by more than 1 can hide any value behind a computed 0.
-    hidden = jnp.minimum(jnp.finfo(norms.dtype).eps * relative / 4, 1) ** 2
-    return Rounding(jnp.ones_like(norms), relative, hidden)
+    hidden = xp.minimum(np.finfo(norms.dtype).eps * relative / 4, 1) ** 2
+    return Rounding(xp.ones_like(norms), relative, hidden)
 
 
 @pytree
@@ -347,4 +343,12 @@ def _inner(X: Array, Z: Array, gamma: Array) -> Array:
 
 
 def _squared_norms(X: Array, gamma: Array) -> Array:
-    return (X * X * jnp.asarray(gamma, X.dtype)).sum(1)
+    gamma = _like(X, gamma)
+    if namespace(X, gamma) is np and not gamma.ndim:
+        return gamma * np.vecdot(X, X)
+    return (X * X * gamma).sum(1)
+
+
+def _like(X: Array, parameter: Array) -> Array:
+    """`parameter` in the type of `X`; in NumPy, unless either is traced."""
+    return namespace(X, parameter).asarray(parameter, X.dtype)

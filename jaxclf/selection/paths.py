@@ -51,7 +51,7 @@ def score_paths(
     at_once = min(worker_count(), len(all_series), *rooms)
 
     def score(series: _Series) -> None:
-        held_out = _walk(fit, study, data, series.options, series.values, at_once)
+        held_out = _walk(fit, study, data, series.options, series.values)
         for fold, (stages, info) in enumerate(held_out):
             measure = _measurer(fit, study, data, fold, metric)
             for point, values, solved in zip(series.points, stages, info.converged, strict=True):
@@ -81,7 +81,7 @@ def member_scores(
     if path is None or is_staged(study, options) or (value := path.value(options)) is None:
         return None
     data = labelled(study.X, study.y, study.weight, options.get("classes"))
-    scores, infos = zip(*_walk(fit, study, data, options, np.array([value]), 1), strict=True)
+    scores, infos = zip(*_walk(fit, study, data, options, np.array([value])), strict=True)
     info = jax.tree.map(lambda *each: np.concatenate(each), *infos)
     return (data, [each[0] for each in scores], info) if info.converged.all() else None
 
@@ -100,14 +100,14 @@ def score_folds(
 
 
 def _walk(
-    fit: Fit, study: Study, data: Data, options: dict[str, Any], values: np.ndarray, at_once: int
+    fit: Fit, study: Study, data: Data, options: dict[str, Any], values: np.ndarray
 ) -> list[tuple[np.ndarray, Info]]:
     path, ensemble = fit.abilities.path, fit.abilities.ensemble
     assert path is not None
     members = ensemble.members_for(data) if ensemble else Members.binary(data)
     train = study.folds.train * study.weight
     folds = [(weight, study.tested(fold)[0]) for fold, weight in enumerate(train)]
-    return path.held_out(data, members, options, values, folds, at_once)
+    return path.held_out(data, members, options, values, folds)
 
 
 def _series_in(path: Path, points: list[dict[str, Any]]) -> list[_Series]:

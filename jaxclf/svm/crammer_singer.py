@@ -34,6 +34,7 @@ from jaxclf.core.types import Labels, Matrix, Scalar, Vector
 from jaxclf.kernels import Kernel, Precomputed
 from jaxclf.kernels.rescoring import rescore
 from jaxclf.kernels.standard import Lookup
+from jaxclf.kernels.stored import stored
 from jaxclf.linear.criterion import Criterion, one_hot
 from jaxclf.linear.exact import state_objective, state_problem
 from jaxclf.linear.fitting import LINEAR_FIT, descend, descent_tol, fit_model, sink_absent
@@ -44,10 +45,12 @@ from jaxclf.solvers.newton.designs import Gram, KernelRows, span
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.terms import CrammerSinger
 from jaxclf.solvers.qp.recheck import recheck
+from jaxclf.solvers.qp.state import default_cache_mb
 from jaxclf.solvers.transfer_derivative import attach_derivatives
 from jaxclf.svm.dual import resolve_kernel
 from jaxclf.svm.job import cast
 from jaxclf.svm.model import KernelModel, row_numbers
+from jaxclf.svm.sparse import sparse_vectors, stays_sparse
 
 __all__ = ["crammer_singer_loss", "fit_crammer_singer"]
 
@@ -148,15 +151,10 @@ def _fit_kernel(
     (n, width), staged = data.X.shape, is_staged(data, kernel, criterion, settings)
     # A move is bound by latency, not by arithmetic, so float64 costs a concrete fit little.
     dtype, rows = (working_dtype(data.X), n) if staged else (np.dtype(np.float64), bucket(n))
-    origin = kernel.centre_for(data, balanced=settings.bias)
-    points = pad_rows(dense(data.X), rows, dtype, origin, repeat=True)
-    if isinstance(kernel, Precomputed):
-        design: Any = Gram(pad_rows(points.T, rows))
-        points = np.arange(rows, dtype=dtype)[:, None]
-    else:
-        design = KernelRows(cast(kernel, dtype), points)
-
+    sparse = not staged and stays_sparse(data.X, kernel, default_cache_mb() / 2)
+    origin = None if sparse else kernel.centre_for(data, balanced=settings.bias)
     with precision(dtype):
+        design, source, points = _design(kernel, data.X, rows, dtype, origin, sparse)
         objective = state_objective(
             design, rows, one_hot(data), data.weight, criterion, settings, dtype
         )
@@ -172,15 +170,30 @@ def _fit_kernel(
             own = Lookup(design.K.T) if isinstance(kernel, Precomputed) else design.kernel
             found = jax.jit(recheck)(*constant((own, points, coef, objective.weight[0] > 0)))
         else:
-            vectors = points if isinstance(kernel, Precomputed) else data.X
-            found = rescore(kernel, data.X, np.arange(n), vectors, kept, coef[kept], origin)
+            X = points if sparse else data.X
+            vectors = points if isinstance(kernel, Precomputed) else X
+            found = rescore(source, X, np.arange(n), vectors, kept, coef[kept], origin)
         info = _certified(info, settings.tol, *constant((objective, point, *found)))
     size = n if staged else bucket(len(kept))
-    vectors = as_leaf(points[np.r_[kept, np.zeros(size - len(kept), int)]])
+    places = pad_rows(kept + 1, size) - 1
+    vectors = sparse_vectors(data.X, places, dtype) if sparse else as_leaf(points[places.clip(0)])
     coef = as_leaf(pad_rows(coef[kept], size))
-    places = row_numbers(pad_rows(kept + 1, size) - 1, n)
+    places = row_numbers(places, n)
     model = KernelModel(kernel, vectors, coef, bias, origin, places, width, data.classes)
     return model, flag_invalid(info, valid)
+
+
+def _design(
+    kernel: Kernel, X: Any, rows: int, dtype: np.dtype, origin: Array | None, sparse: bool
+) -> tuple[Any, Kernel, Array]:
+    """The rows as the solver takes them, and the kernel and points that give those products."""
+    if sparse:
+        matrix, points = stored(kernel, X, rows, dtype)
+        return Gram(matrix.values), matrix, points
+    points = pad_rows(dense(X), rows, dtype, origin, repeat=True)
+    if isinstance(kernel, Precomputed):
+        return Gram(pad_rows(points.T, rows)), kernel, np.arange(rows, dtype=dtype)[:, None]
+    return KernelRows(cast(kernel, dtype), points), kernel, points
 
 
 def _certified(

@@ -56,13 +56,11 @@ class CostPath:
         options: Options,
         values: np.ndarray,
         folds: Sequence[tuple[np.ndarray, np.ndarray]],
-        at_once: int = 1,
     ) -> list[tuple[np.ndarray, Info]]:
         settings = _settings(options)
         if settings.kernel is None and len(folds) > 1:  # The default gamma depends on the rows.
-            return [self.held_out(data, members, options, values, [f], at_once)[0] for f in folds]
+            return [self.held_out(data, members, options, values, [f])[0] for f in folds]
         train = np.stack([weight for weight, _ in folds])
-        settings = replace(settings, cache_mb=settings.budget_mb() / at_once)
         job, _ = state_job(replace(data, weight=train[0]), members, SoftMargin(1.0), settings)
         table = Table.of(job, train)
         large = values.max() * train.max() > _LARGE_COST

@@ -40,7 +40,7 @@ class Table(NamedTuple):
     @classmethod
     def of(cls, job: Job, folds: np.ndarray | None = None) -> Table:
         """For the job's own weights, with equal rows merged; or for those of several `folds`."""
-        sparse = stays_sparse(job)
+        sparse = stays_sparse(job.data.X, job.kernel, job.cache_mb)
         points, origin = (job.data.X, None) if sparse else (job.points(), job.origin())
         y = np.zeros(points.shape[0]) if job.data.y is None else job.data.y
         duplicates = twins = None

@@ -7,7 +7,7 @@ from sklearn import svm
 
 import jaxclf as jc
 from jaxclf.selection import cross_validate, grid_search, log_loss
-from jaxclf.svm import engine, source
+from jaxclf.svm import engine, source, storing
 
 ONE_VS_ONE = jc.multiclass.one_vs_one(jc.svm.fit)
 
@@ -52,7 +52,8 @@ def test_pairs_equal_libsvms_whether_or_not_the_matrix_is_stored(matrices, width
 
 
 @pytest.mark.parametrize(("apart", "count"), [(0.1, 1), (1.0, 0)])
-def test_two_classes_store_the_matrix_only_if_many_rows_are_support_vectors(matrices, apart, count):
+def test_a_trial_on_two_classes_stores_only_for_many_vectors(matrices, monkeypatch, apart, count):
+    monkeypatch.setattr(storing, "_WORTH_A_TRIAL", 0)
     random, y = np.random.default_rng(0), np.arange(1100) % 2
     X = random.normal(size=(1100, 400)) + apart * y[:, None]
     fitted = jc.svm.fit(X, y, kernel=jc.kernels.RBF(0.001))

@@ -33,6 +33,7 @@ X_new = text(270, 2500, seed=1)[0]
     [
         (RBF(0.7), {"gamma": 0.7}),
         (Linear(), {"kernel": "linear"}),
+        (RBF(0.3) * (0.5 * RBF(0.4) + 0.5 * RBF(0.4)), {"gamma": 0.7}),
         (Polynomial(2, 0.5), {"kernel": "poly", "degree": 2, "gamma": 0.5, "coef0": 1}),
         (Sigmoid(0.2, 0.1), {"kernel": "sigmoid", "gamma": 0.2, "coef0": 0.1}),
     ],
@@ -56,6 +57,14 @@ def test_repeated_and_empty_rows_and_scores_that_overflow():
     assert_allclose(jc.decision_function(model, X_new), theirs.decision_function(X_new), atol=3e-3)
     with pytest.raises(ValueError, match="overflow"):
         jc.predict(model, X_new * 1e200)
+
+
+def test_crammer_singer_keeps_rows_sparse_and_scores_as_on_dense_ones():
+    X, y = text(120, 2500, 3)
+    model, info = jc.svm.fit_crammer_singer(X, y, kernel=RBF(0.7))
+    expected = jc.svm.fit_crammer_singer(X.toarray(), y, kernel=RBF(0.7))[0]
+    assert info.converged and model.takes_sparse
+    assert_allclose(*(jc.decision_function(m, X_new) for m in (model, expected)), atol=2e-3)
 
 
 def test_a_million_columns_take_the_room_of_their_entries(tmp_path):

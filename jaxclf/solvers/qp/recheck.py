@@ -40,7 +40,7 @@ def recheck(
                 left * size + jnp.arange(size) < n, take(beta, at(columns, left)).T, 0
             ).T
             return tuple(
-                map(jnp.add, sums, tile_sums(kernel, X, Z, coef, (own, theirs)), strict=True)
+                map(jnp.add, sums, tile_sums(kernel.matrix(X, Z), coef, (own, theirs)), strict=True)
             )
 
         zeros = jnp.zeros((len(X), *beta.shape[1:]), beta.dtype), jnp.zeros_like(own.size)
