@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from sklearn.datasets import make_moons
 
 import jaxclf as jc
-from experiments.benchmark.report import Result, fastest_peer, misses, speedup
+from experiments.benchmark.report import Result, fastest_peer, misses, speedup, wanted
 
 _IMAGES = Path(__file__).parents[1] / "docs" / "images"
 _MET, _MISSED = "C0", "C3"
@@ -35,27 +35,30 @@ def boundaries() -> Figure:
 
 
 def speed(results: list[Result]) -> Figure:
-    """A bar for each fit and batch prediction that has a peer, red if it misses any target."""
-    shown = [result for result in results if result["call"] != "predict one" and speedup(result)]
+    """A bar for each fit that has a peer, red if it misses its target of speed or quality."""
+    shown = [result for result in results if result["call"] == "fit" and speedup(result)]
+    missed_by = {r["row"]: [miss for miss in misses(r) if miss != "first call"] for r in shown}
     if not shown:
         raise ValueError("The results hold no row that was timed against a peer.")
-    shown.sort(key=lambda result: (result["row"].partition(": ")[0], result["call"]))
+    shown.sort(key=lambda result: result["row"].partition(": ")[0])
     ratios, places = np.array([speedup(result) for result in shown]), np.arange(len(shown))
     figure = Figure((10, 1.2 + 0.19 * len(shown)), layout="constrained")
     ax = figure.subplots()
     ax.set_xscale("log", base=2)
-    ax.barh(places, ratios - 1, left=1, color=[_MISSED if misses(r) else _MET for r in shown])
+    ax.barh(
+        places, ratios - 1, left=1, color=[_MISSED if missed_by[r["row"]] else _MET for r in shown]
+    )
     ax.axvline(1, color="black", linewidth=0.8)
-    goals = [result["target"]["speedup"] for result in shown]
+    goals = list(map(wanted, shown))
     (goal,) = ax.plot(goals, places, "k|", markersize=9, label="target")
     for place, result, ratio in zip(places, shown, ratios, strict=True):
         text = f"{ratio:.2f}x {fastest_peer(result)}"
-        text += f"; missed: {', '.join(missed)}" if (missed := misses(result)) else ""
+        text += f"; missed: {', '.join(missed)}" if (missed := missed_by[result["row"]]) else ""
         colour = _MISSED if missed else "black"
         ax.text(
             1.01, place, text, transform=ax.get_yaxis_transform(), va="center", size=8, color=colour
         )
-    names = [r["row"] + ("" if r["call"] == "fit" else f" ({r['call']})") for r in shown]
+    names = [result["row"] for result in shown]
     ax.set_yticks(places, names, size=8, parse_math=False)
     ax.set(
         xlim=(min(ratios.min(), 1) / 1.2, max(*ratios, *goals) * 1.2),
@@ -63,7 +66,7 @@ def speed(results: list[Result]) -> Figure:
         xlabel="time of the fastest peer / time of jaxclf",
     )
     ax.xaxis.set_major_formatter("{x:g}x")
-    keys = [Patch(color=_MET, label="all targets met"), Patch(color=_MISSED, label="a miss"), goal]
+    keys = [Patch(color=_MET, label="met"), Patch(color=_MISSED, label="a miss"), goal]
     figure.legend(handles=keys, loc="outside upper center", ncols=3, frameon=False)
     return figure
 

@@ -178,7 +178,7 @@ class OneVsOne(_Ensemble):
 @functools.lru_cache(maxsize=16)
 def _rivals(count: int) -> tuple[np.ndarray, np.ndarray]:
     """For each two classes, the number of their pair, and +1 if the first is its positive one."""
-    (positive, negative), member = Members.pairs(count), np.zeros((count, count), int)
+    (positive, negative), member = Members.pairs(count), np.zeros((count, count), np.int32)
     member[positive, negative] = member[negative, positive] = np.arange(len(positive))
     return member, np.sign(np.arange(count)[:, None] - np.arange(count)).astype(np.int8)
 

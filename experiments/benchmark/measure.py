@@ -23,6 +23,7 @@ _RUNS, _MOST_RUNS = 3, 51
 _ENOUGH_SECONDS = 0.3  # Quick calls are repeated until they have taken this long in all.
 _COLD_SECONDS = 2.0  # A peer's first run may be mostly warm-up if it is shorter than this.
 _SLOW_SECONDS = 20.0  # A peer that takes longer runs once.
+_OUTRUN = 2  # So does one that takes this many times as long as another peer.
 
 
 def measure(
@@ -81,14 +82,16 @@ def race(
 ) -> tuple[dict[str, float], dict[str, Any]]:
     """The median seconds and the result of each call, from runs that take turns."""
     times: dict[str, list[float]] = {}
-    results = {}
+    results, fastest = {}, np.inf
     for name, call in calls.items():
         seconds, results[name] = timed(call)
         times[name] = [seconds] if name not in ours and seconds > _COLD_SECONDS else []
+        fastest = fastest if name in ours else min(fastest, seconds)
+    slow = np.clip(_OUTRUN * fastest, _COLD_SECONDS, _SLOW_SECONDS)
 
     def wants_more(name: str) -> bool:
         runs = times[name]
-        if name not in ours and runs and runs[0] > _SLOW_SECONDS:
+        if name not in ours and runs and runs[0] > slow:
             return False
         return len(runs) < _RUNS or (sum(runs) < _ENOUGH_SECONDS and len(runs) < _MOST_RUNS)
 

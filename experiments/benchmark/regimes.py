@@ -134,7 +134,7 @@ def _lopsided(rng: Generator) -> Any:
     largest, rare = rng.uniform(0.7, 0.9), len(shares) // 3
     shares = np.r_[0, 2.0 ** -np.arange(len(shares) - 1 - rare), np.zeros(rare)]
     shares *= (1 - largest) / shares.sum()
-    shares[0], shares[-rare:] = largest, 8 / rows
+    shares[0], shares[-rare:] = largest, 6 / rows
     return rows, features, shares, Settings(_between(rng, 1, 100)), _clusters(rng, 12, 18)
 
 

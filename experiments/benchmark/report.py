@@ -51,11 +51,22 @@ def speedup(result: Result) -> float | None:
     return result["seconds"][peer] / result["seconds"][OURS] if peer else None
 
 
+def is_quick(result: Result) -> bool:
+    """Whether the fastest peer's fit is so quick that being no slower is enough."""
+    peer, limit = fastest_peer(result), result["target"].get("quick", 0)
+    return result["call"] == "fit" and peer is not None and result["seconds"][peer] < limit
+
+
+def wanted(result: Result) -> float:
+    """The speed-up that meets the target."""
+    return 1 if result["call"] == "predict one" or is_quick(result) else result["target"]["speedup"]
+
+
 def misses(result: Result) -> list[str]:
     """The targets that a result does not meet."""
     ours, target, found = result["seconds"][OURS], result["target"], []
     if peer := fastest_peer(result):
-        allowed = result["seconds"][peer] / target["speedup"] + target["allowance"]
+        allowed = result["seconds"][peer] / wanted(result) + target["allowance"]
         if ours > max(allowed, _PRODUCT_MARGIN * result.get("product_seconds", 0)):
             found.append("speed")
     accuracy, objective = result.get("accuracy", {}), result.get("objective", {})
@@ -70,14 +81,44 @@ def misses(result: Result) -> list[str]:
     return found
 
 
-def markdown(results: list[Result]) -> str:
-    """A table for each family of rows and each call."""
+def summary(results: list[Result]) -> str:
+    """One table, with a line for each family of rows and each call that has a peer."""
+    lines = []
+    for (family, call), group in _grouped(results).items():
+        if timed := [result for result in group if speedup(result)]:
+            ratios = [speedup(result) for result in timed]
+            counted = [speedup(result) for result in timed if not is_quick(result)] or ratios
+            worst = min(timed, key=lambda result: speedup(result) / wanted(result))
+            lines.append(
+                {
+                    "Rows": family,
+                    "Call": call,
+                    "On target": f"{sum('speed' not in misses(r) for r in timed)} of {len(timed)}",
+                    "Mean": f"{statistics.geometric_mean(counted):.1f}x",
+                    "Worst against its target": f"{speedup(worst):.2f}x, {_details(worst)}",
+                }
+            )
+    return markdown_table(lines)
+
+
+def _grouped(results: list[Result]) -> dict[tuple[str, str], list[Result]]:
     groups: dict[tuple[str, str], list[Result]] = {}
     for result in results:
         groups.setdefault((result["row"].partition(": ")[0], result["call"]), []).append(result)
+    return groups
+
+
+def _details(result: Result) -> str:
+    return result["row"].partition(": ")[2] or result["row"]
+
+
+def markdown(results: list[Result]) -> str:
+    """A table for each family of rows and each call, and then the summary."""
+    groups = _grouped(results)
     parts = [f"### {family}: {call}\n\n{_table(group)}" for (family, call), group in groups.items()]
     machines = dict.fromkeys(f"Measured on {result['environment']}" for result in results)
-    return "\n\n".join([*parts, *machines])
+    overall = [summary(results)] if any(map(speedup, results)) else []
+    return "\n\n".join([*parts, *overall, *machines])
 
 
 def markdown_table(rows: list[dict[str, str]]) -> str:
@@ -89,11 +130,7 @@ def markdown_table(rows: list[dict[str, str]]) -> str:
 
 def _table(results: list[Result]) -> str:
     names = dict.fromkeys(name for result in results for name in result["seconds"])
-    table = markdown_table([_cells(result, list(names)) for result in results])
-    ratios = [ratio for result in results if (ratio := speedup(result))]
-    if len(ratios) > 1:
-        table += f"\n\nGeometric mean of the speed-ups: {statistics.geometric_mean(ratios):.2f}x."
-    return table
+    return markdown_table([_cells(result, list(names)) for result in results])
 
 
 def _cells(result: Result, names: list[str]) -> dict[str, str]:
@@ -104,7 +141,7 @@ def _cells(result: Result, names: list[str]) -> dict[str, str]:
 
     ratio, missed = speedup(result), misses(result)
     return {
-        "Row": result["row"].partition(": ")[2] or result["row"],
+        "Row": _details(result),
         **{name: duration(result["seconds"].get(name)) for name in names},
         "Speed-up": f"{ratio:.2f}x" if ratio else "",
         "Product alone": duration(result.get("product_seconds")),

@@ -3,6 +3,7 @@
 import functools
 import importlib
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ __all__ = ["PEERS", "contenders", "our_fit", "peer_estimator"]
 
 PEERS = {"scikit-learn": "sklearn.svm", "oneDAL": "sklearnex.svm", "cuML": "cuml.svm"}
 _SPARSE_BELOW = 0.2  # LIBSVM is faster on sparse input under this share of non-zeros.
-_TILE = 1024
+_TILE = 256
 _DEGREE = 3
 
 
@@ -125,16 +126,19 @@ def _dual(settings: Settings, split: Split, support: np.ndarray, coef: np.ndarra
     """
     from sklearn.metrics.pairwise import pairwise_kernels
 
-    vectors, own = split.X[support].astype(np.float64), _codes(split)[support]
-    coef, total = np.abs(coef, dtype=np.float64), 0.0
+    own = _codes(split)[support]
+    order, ends = np.argsort(own, kind="stable"), np.bincount(own).cumsum()
+    vectors, own = split.X[support[order]].astype(np.float64), own[order]
+    coef, total = np.abs(coef[order], dtype=np.float64), 0.0
     parameters = {"gamma": _gamma(settings, split), "degree": _DEGREE, "coef0": 1}
-    for start in range(0, len(own), _TILE):
-        tile, rest = slice(start, start + _TILE), slice(start, None)
+    for start, stop in pairwise(np.union1d(np.arange(0, len(own), _TILE), ends)):
         K = pairwise_kernels(
-            vectors[tile], vectors[rest], settings.kernel, filter_params=True, **parameters
+            vectors[start:stop], vectors[start:], settings.kernel, filter_params=True, **parameters
         )
-        K[:, :_TILE] /= 2  # The blocks to the right also stand for their mirror images.
-        across = coef[tile][:, own[rest]] * coef[rest][:, own[tile]].T
-        alike = own[tile, None] == own[rest]
-        total += np.vdot(K, np.where(alike, coef[tile] @ coef[rest].T, -across))
+        K[:, : stop - start] /= 2  # The blocks to the right also stand for their mirror images.
+        end = ends[own[start]]
+        total += np.vdot(coef[start:stop], K[:, : end - start] @ coef[start:end])
+        total -= (K[:, end - start :] * coef[start:stop][:, own[end:]]).sum(0) @ coef[
+            end:, own[start]
+        ]
     return total - coef.sum()

@@ -29,7 +29,8 @@ class Members(NamedTuple):
     @functools.lru_cache(maxsize=16)
     def pairs(cls, count: int) -> Members:
         """The pairs (0, 1), (0, 2), ..., (1, 2), ... of `count` classes; the second is positive."""
-        negative, positive = np.triu_indices(count, 1)
+        # JAX would go on narrowing a cached int64 array, once a 32-bit program had captured it.
+        negative, positive = np.array(np.triu_indices(count, 1), np.int32)
         return cls(positive, negative)
 
     def rows(self, data: Data) -> list[np.ndarray]:

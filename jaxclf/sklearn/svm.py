@@ -30,7 +30,7 @@ from jaxclf.svm.model import KernelModel
 
 __all__ = ["SVC", "SVR", "NuSVC", "OneClassSVM"]
 
-_CACHE_MB = 1024
+_CACHE_MB = 2048
 
 
 class _KernelSVM(Estimator):

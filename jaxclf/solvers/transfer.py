@@ -21,7 +21,7 @@ __all__ = ["State", "ceiling", "init", "step", "violations"]
 
 # Small problems get this many steps to go beyond `tol`.
 _POLISH_STEPS = 40
-_LEAST_MARGIN = 1e-5
+_LEAST_MARGIN, _MOST_LEVERAGE = 1e-5, 30
 
 
 class _Iterate(NamedTuple):
@@ -124,8 +124,14 @@ def step(problem: NewtonProblem, state: State) -> State:
             iterate.products + change[:, None] * similarity,
             iterate.level + (worst < unrest) * drift,
         )
-        return moved, jnp.maximum(worst, unrest), moves - 1
+        return moved, jnp.maximum(worst, leverage * unrest), moves - 1
 
+    # The model's kernel is not centred, so what is left of a class's sum moves each of its scores
+    # by that times the row's offset. The bias takes the mean of that.
+    share = objective.weight[0] / objective.weight.sum()
+    middle = (share * state.offset).sum()
+    reach = jnp.where(share > 0, abs(state.offset - middle), 0).max()
+    leverage = jnp.clip(jnp.nan_to_num(4 * reach / state.stiffness), 1, _MOST_LEVERAGE)
     aim = jnp.where(state.steps < _POLISH_STEPS, problem.aim, problem.tol)
     aim = jnp.maximum(aim, rounding(state.iterate))
     start = state.iterate, jnp.full_like(aim, jnp.inf), min(max(2**26 // (n * count), 1024), 4096)
@@ -151,7 +157,7 @@ def step(problem: NewtonProblem, state: State) -> State:
         (settled, Status.IMPRECISE),
         (state.steps + 1 >= problem.max_steps, Status.MAX_STEPS),
     )
-    bias = iterate.level + drift - (coefficients * state.offset).sum(1, keepdims=True)
+    bias = iterate.level + drift - (coefficients * (state.offset + middle)).sum(1, keepdims=True)
     return dataclasses.replace(
         state,
         iterate=iterate,

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
-from experiments.benchmark import OURS, Contender, Row, measure, report
+from experiments.benchmark import OURS, Contender, Row, measure, regimes, report, svm_contenders
 from experiments.benchmark.__main__ import main
-from experiments.benchmark.rows import kernel_svm
 from experiments.datasets import generated
 
 TARGET = {"speedup": 2, "allowance": 0, "objective_slack": 1e-4, "accuracy_slack": 0.002}
@@ -43,11 +42,23 @@ def test_runs_take_turns_and_a_slow_peer_runs_once(monkeypatch):
     assert order == [OURS, "fast", "slow", OURS, "fast", OURS, "fast", OURS]
 
 
-def test_the_tiled_objective_equals_the_plain_one():
-    X = generated(1500, 3).X.astype(float)
-    c = np.random.default_rng(0).normal(size=(1500, 2))
-    plain = np.trace(c.T @ rbf_kernel(X, gamma=0.3) @ c) / 2 - abs(c).sum()
-    assert kernel_svm._dual(X, c, 0.3) == pytest.approx(plain, rel=1e-10)
+def test_the_tiled_objective_is_the_sum_over_the_pairs():
+    split, total = generated(900, 3, 3), 0
+    coef = np.random.default_rng(0).random((900, 3)) * (split.y[:, None] != np.arange(3))
+    for a, b in [(0, 1), (0, 2), (1, 2)]:
+        c = (split.y == a) * coef[:, b] - (split.y == b) * coef[:, a]
+        total += c @ rbf_kernel(split.X.astype(float), gamma=0.3) @ c / 2 - abs(c).sum()
+    found = svm_contenders._dual(regimes.Settings(1, 0.3), split, np.arange(900), coef)
+    assert found == pytest.approx(total, rel=1e-10)
+
+
+def test_a_seed_draws_other_problems_within_the_regimes():
+    first, second = (list(regimes.problems(seed, 3)) for seed in (0, 1))
+    assert len(first) == 27 and all(a.rows != b.rows for a, b in zip(first, second, strict=True))
+    for problem in first + second:
+        if problem.regime == "Lopsided":
+            counts = np.bincount(problem.split().y)
+            assert counts.min() < 20 and 0.69 < counts.max() / counts.sum() < 0.91
 
 
 def test_a_missing_file_says_where_it_is_published(tmp_path, capsys):

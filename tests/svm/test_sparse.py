@@ -144,3 +144,8 @@ def test_a_grid_keeps_the_rows_sparse():
     X, y = text(2100, 2**20)
     search = jc.selection.grid_search(jc.svm.fit, X, y, {"C": [1.0, 3.0]}, folds=2, kernel=Linear())
     assert search.best_score > 0.8
+
+
+def test_crammer_singer_certifies_many_rows_that_are_all_alike():
+    X = scipy.sparse.random_array((2100, 2**20), density=2e-5, format="csr", rng=0)
+    assert jc.svm.fit_crammer_singer(X, np.arange(2100) % 3, kernel=RBF(0.1))[1].converged
