@@ -233,8 +233,8 @@ def _case(name: str, kernel: str, rows: int, width: int, draws: int, run: Any = 
     return Case("kernel", name, shape, draws, functools.partial(run, name, kernel, rows, width))
 
 
-# The solver changes its ways at 256, 512, 1,024, 2,048, 4,096 and 8,192 rows, and at 100 and 384
-# columns; kernel products at 128 columns.
+# The solver changes its ways at 256, 768, 2,048, 3,072, 4,096 and 8,192 rows, and at 100 and 384
+# columns; kernel products at 128 columns. Many wide rows get a stored matrix.
 CASES: list[Case] = [
     _case("C-SVC", "rbf", 60, 6, 50),
     _case("C-SVC", "linear", 60, 6, 40),
@@ -244,6 +244,7 @@ CASES: list[Case] = [
     _case("C-SVC", "rbf", 1100, 8, 25),
     _case("C-SVC", "rbf", 2200, 110, 5),
     _case("C-SVC", "rbf", 2200, 400, 3),
+    _case("C-SVC", "rbf", 3400, 450, 2),
     _case("C-SVC", "rbf", 4500, 8, 3),
     _case("C-SVC", "rbf", 9000, 8, 2),
     _case("hard margin", "rbf", 60, 6, 30),
@@ -258,6 +259,7 @@ CASES: list[Case] = [
     _case("one-class", "poly", 60, 6, 20),
     _case("one-class", "rbf", 1100, 8, 20),
     _case("one-vs-one", "rbf", 90, 6, 25),
+    _case("one-vs-one", "rbf", 1500, 400, 4),
     _case("one-vs-rest", "poly", 60, 6, 20),
     _case("Crammer-Singer", "rbf", 60, 6, 30),
     _case("Crammer-Singer", "linear", 60, 6, 10),

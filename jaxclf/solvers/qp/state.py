@@ -37,10 +37,9 @@ class Sizes(NamedTuple):
 
         `cache_mb` is for all of the `sharers` that are solved at a time.
         """
-        device, size = platform(), np.dtype(dtype).itemsize * sharers
-        entries, cheap = int(cache_mb * 2**20) // size, _REUSED_BYTES // size
+        device, entries = platform(), int(cache_mb * 2**20) // np.dtype(dtype).itemsize // sharers
         if device.is_cpu:
-            return cls._with_cache(rows, width, entries, cheap, dtype, devices)
+            return cls._with_cache(rows, width, entries, dtype, devices, sharers)
         # Computing a block's kernel rows is one launch. Looking them up would be many.
         block = min(rows, device.block_rows, max(math.isqrt(entries) // 128 * 128, 128))
         most = min(device.active_rows, max(entries // block, block), rows)
@@ -56,7 +55,7 @@ class Sizes(NamedTuple):
 
     @classmethod
     def _with_cache(
-        cls, rows: int, width: int, entries: int, cheap: int, dtype: Any, devices: int
+        cls, rows: int, width: int, entries: int, dtype: Any, devices: int, sharers: int
     ) -> Sizes:
         if rows <= min(WHOLE, max(math.isqrt(entries), 128)) and devices == 1:
             return cls(rows, rows, cache=0, batch=rows)
@@ -66,7 +65,9 @@ class Sizes(NamedTuple):
         pays = width >= _WIDE or rows <= 2 * most
         fits = devices == 1 and pays and 0.5 * wanted * rows <= entries
         whole = rows <= most or fits
-        active = rows if whole else most // (32 * devices) * 32 * devices
+        halves = min(sharers, 2)  # An ensemble's members mostly have fewer support vectors.
+        active = rows if whole else most // halves // (32 * devices) * 32 * devices
+        cheap = _REUSED_BYTES // np.dtype(dtype).itemsize // halves
         cache = min(max(wanted * whole, cheap // active), active, entries // active)
         block = next(size for limit, size in _BLOCKS if active <= limit)
         batch = 32 if active <= 4096 else 64
