@@ -13,6 +13,7 @@ from sklearn.datasets import make_moons
 
 import jaxclf as jc
 from experiments.benchmark.report import Result, fastest_peer, misses, speedup, wanted
+from experiments.sweep import CASES, speedups
 
 _IMAGES = Path(__file__).parents[1] / "docs" / "images"
 _MET, _MISSED = "C0", "C3"
@@ -71,14 +72,41 @@ def speed(results: list[Result]) -> Figure:
     return figure
 
 
+def interfaces(results: list[Result]) -> Figure:
+    """A dot for each model, size and interface of the sweep."""
+    figure = Figure((10, 4), layout="constrained")
+    models = list(CASES)
+    for ax, call in zip(figure.subplots(1, 2, sharey=True), ("fit", "predict"), strict=True):
+        for shift, way in enumerate(("function", "jit", "estimator")):
+            found = speedups(results, call, way).items()
+            dots = [
+                (r, models.index(model) + shift / 4 - 0.25) for model, each in found for r in each
+            ]
+            ax.plot(*zip(*dots, strict=True), "o", markersize=3.5, label=way)
+        ax.axvline(1, color="black", linewidth=0.8)
+        ax.set_xscale("log", base=2)
+        ax.xaxis.set_major_formatter("{x:g}x")
+        ax.set_yticks(range(len(models)), models)
+        ax.set(
+            title=call, xlabel="time of the fastest peer / time of jaxclf", ylim=(len(models), -1)
+        )
+        ax.grid(axis="y", alpha=0.3)
+    ax.legend(frameon=False)
+    return figure
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.figures", description=__doc__)
     parser.add_argument("--benchmark", type=Path, help="also draw speed.png from this JSON file")
+    parser.add_argument("--sweep", type=Path, help="also draw interfaces.png from this JSON file")
     parser.add_argument("--out", type=Path, default=_IMAGES, help="the folder for the pictures")
     options = parser.parse_args(arguments)
     options.out.mkdir(parents=True, exist_ok=True)
     if options.benchmark:
         speed(json.loads(options.benchmark.read_text())).savefig(options.out / "speed.png", dpi=90)
+    if options.sweep:
+        figure = interfaces(json.loads(options.sweep.read_text()))
+        figure.savefig(options.out / "interfaces.png", dpi=90)
     boundaries().savefig(options.out / "boundaries.png", dpi=80)
 
 

@@ -178,6 +178,29 @@ def _cells(result: dict[str, Any]) -> dict[str, str]:
     return cells | {"Quality, and the peer's": " / ".join(qualities) * (result["call"] == "fit")}
 
 
+def speedups(results: list[dict[str, Any]], call: str, way: str) -> dict[str, list[float]]:
+    """For each model, the speed-up of one interface at each size."""
+    found: dict[str, list[float]] = {}
+    for result in results:
+        seconds = result["seconds"]
+        if result["call"] == call and way in seconds:
+            peer = min(seconds[name] for name in seconds.keys() - set(_INTERFACES))
+            found.setdefault(result["row"].partition(", ")[0], []).append(peer / seconds[way])
+    return found
+
+
+def summary(results: list[dict[str, Any]]) -> str:
+    """A line for each model, with the range of its speed-ups over the sizes."""
+    lines: dict[str, dict[str, str]] = {}
+    columns = [(call, way) for call in ("fit", "predict") for way in _INTERFACES[:-1]]
+    for call, way in columns:
+        for model, ratios in speedups(results, call, way).items():
+            blank = {"Model": model} | {f"{c.capitalize()}, {w}": "" for c, w in columns}
+            cell = f"{min(ratios):.1f} to {max(ratios):.1f}"
+            lines.setdefault(model, blank)[f"{call.capitalize()}, {way}"] = cell
+    return markdown_table(list(lines.values())) if lines else ""
+
+
 def markdown(results: list[dict[str, Any]]) -> str:
     """A table for each call. A cell is the warm time, the speed-up, and the first call."""
     parts = [
@@ -185,7 +208,8 @@ def markdown(results: list[dict[str, Any]]) -> str:
         + markdown_table([_cells(result) for result in results if result["call"] == call])
         for call in ("fit", "predict")
     ]
-    return "\n\n".join([*parts, f"Measured on {results[-1]['environment']}"])
+    machines = dict.fromkeys(f"Measured on {result['environment']}" for result in results)
+    return "\n\n".join([*parts, summary(results), *machines])
 
 
 def main(arguments: list[str] | None = None) -> list[dict[str, Any]]:

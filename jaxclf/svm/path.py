@@ -10,7 +10,7 @@ import numpy as np
 from jaxclf.core.arrays import bucket, working_dtype
 from jaxclf.core.data import Data, positive
 from jaxclf.core.fit import Options
-from jaxclf.core.info import Info
+from jaxclf.core.info import Info, Status
 from jaxclf.core.members import Members
 from jaxclf.core.model import decision_function
 from jaxclf.core.threads import in_parallel
@@ -65,14 +65,13 @@ class CostPath:
         table = Table.of(job, train)
         large = values.max() * train.max() > _LARGE_COST
         dtype = np.dtype(np.float64) if large else working_dtype(data.X)
+        programs = np.arange(len(table.rows))
         sources: list[Source] = []
 
         def source_for(_: np.ndarray, dtype: np.dtype) -> Source:
             if not sources or sources[0].points.dtype != dtype:
                 sources.clear()
-                sources.append(
-                    Source.of(job, table, np.arange(len(table.rows)), dtype, len(values))
-                )
+                sources.append(Source.of(job, table, programs, dtype, len(values)))
             return sources[0]
 
         # The first stage starts from zero as the others do from β, so that they compile once.
@@ -83,7 +82,7 @@ class CostPath:
             solutions, info = solve_table(job, table, source_for, dtype, starts)
             starts = {p: _next_start(each, following / value) for p, each in enumerate(solutions)}
             dtype = sources[0].points.dtype  # A larger C needs no fewer digits.
-            stages.append(solutions)
+            stages.append([each._replace(start=nothing) for each in solutions])
             infos.append(info)
         count = len(members.positive)
         info = jax.tree.map(lambda *each: np.reshape(each, (len(values), -1, count)), *infos)
@@ -96,13 +95,20 @@ class CostPath:
         return in_parallel(score, range(len(folds)))
 
 
+@np.errstate(all="ignore")  # An overflow is reported by the status.
 def _scores(
     job: Job, table: Table, source: Source, rows: np.ndarray, stages: list[list[Solution]]
 ) -> np.ndarray:
     """(stages, rows, members) scores; from the stored matrix, if that has these rows."""
     if not isinstance(source.kernel, Stored) or not np.isin(rows, table.order).all():
-        models = (replace(pack(job, table, stage), classes=None) for stage in stages)
-        return np.stack([decision_function(model, job.data.X[rows]) for model in models])
+
+        def score(stage: list[Solution]) -> np.ndarray:
+            if any(solution.status != Status.CONVERGED for solution in stage):
+                return np.full((len(rows), len(stage)), np.nan, np.float32)
+            model = replace(pack(job, table, stage), classes=None)
+            return decision_function(model, job.data.X[rows])
+
+        return np.stack(list(map(score, stages)))
     from scipy.sparse import csr_array
 
     solutions, K = list(chain(*stages)), np.asarray(source.kernel.values)
@@ -112,7 +118,7 @@ def _scores(
     bands = np.array_split(source.place[rows], len(rows) // _BAND + 1)
     scores = np.hstack([coef @ np.ascontiguousarray(K[band].T) for band in bands])
     scores += np.array([solution.bias for solution in solutions])[:, None]
-    return scores.reshape(len(stages), -1, len(rows)).mT
+    return scores.reshape(len(stages), len(stages[0]), len(rows)).mT
 
 
 def _settings(options: Options) -> DualSettings:

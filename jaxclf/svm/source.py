@@ -52,10 +52,8 @@ class Source(NamedTuple):
         if table.sparse:
             rows = table.points[order]
         else:
-            rows, points = (
-                None,
-                gather_rows(table.points, order, size, dtype, table.origin, repeat=True),
-            )
+            points = gather_rows(table.points, order, size, dtype, table.origin, repeat=True)
+            rows = None
             if platform().is_cpu and left >= (1 - _STORED_SHARE) * budget:
                 rows = rows_to_store(job, table, programs, passes, points[: len(order)], place)
             if rows is None:

@@ -32,3 +32,10 @@ def test_the_command_writes_two_small_pictures(tmp_path):
     figures.main(["--benchmark", str(tmp_path / "results.json"), "--out", str(tmp_path)])
     for path in (tmp_path / "boundaries.png", tmp_path / "speed.png"):
         assert imread(path).std() > 0 and path.stat().st_size < 150_000
+
+
+def test_dots_are_each_interfaces_ratio_to_the_fastest_peer():
+    seconds = {"function": 1.0, "jit": 0.5, "estimator": 4.0, "command": 0.1, "peer": 2.0}
+    results = [{"row": "svm, 200", "call": call, "seconds": seconds} for call in ("fit", "predict")]
+    lines = figures.interfaces(results).axes[0].lines
+    assert [list(line.get_xdata()) for line in lines[:3]] == [[2], [4], [0.5]]

@@ -75,6 +75,13 @@ def test_paths_give_the_scores_of_separate_fits(X3, y3, fit, case):
     np.testing.assert_allclose(along, apart.scores, atol=1e-3)
 
 
+def test_a_point_that_overflows_scores_nan_and_spoils_no_other(X3, y3):
+    kernel = jc.kernels.Polynomial(60)
+    with pytest.warns(jc.ConvergenceWarning, match="5 of 10 fits failed"):
+        search = grid_search(jc.svm.fit, X3, y3 % 2, {"gamma": [1e-4, 1e8]}, kernel=kernel)
+    assert np.isfinite(search.scores[0]).all() and np.isnan(search.scores[1]).all()
+
+
 def test_a_grid_needs_no_room_for_a_gram_matrix(X3, y3):
     fit = functools.partial(jc.svm.fit, cache_mb=0.02)
     small, large = (grid_search(f, X3, y3 % 2, GRID, refit=False) for f in (fit, jc.svm.fit))
