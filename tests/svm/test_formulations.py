@@ -7,6 +7,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVR, NuSVC, OneClassSVM
 
 import jaxclf as jc
+from experiments.untidy import campaign
+from experiments.untidy import kernel as untidy
 from jaxclf.kernels import RBF, Linear
 from tests.svm.reference import dual_objective, full_coefficients, two_blobs
 
@@ -77,3 +79,12 @@ def test_an_infeasible_nu_is_told_its_range():
     with pytest.raises(ValueError, match=r"infeasible.*\(0, 1\]"):
         jc.svm.fit_one_class(X, nu=1.5)
     assert jax.jit(lambda nu: jc.svm.fit_nu(X, y, nu=nu)[1].status)(0.5) == jc.Status.INVALID_INPUT
+
+
+def test_nu_keeps_its_sums_under_weights_of_six_decades():
+    rng = campaign.generator("kernel: nu-SVC, rbf, 60 x 6", 20270112, 13)
+    problem, _ = untidy._draw(rng, "nu-SVC", 60, 6)
+    model, info = untidy._fit("nu-SVC", "rbf", problem)
+    shares = abs(model.dual_coef_by_row(60)) / problem.weight
+    C = abs(model.dual_coef.astype(float)).sum() / (problem.setting * problem.weight.sum())
+    assert info.converged and shares.max() < C * (1 + 1e-6)

@@ -162,8 +162,8 @@ def _solve_block(
 ) -> tuple[Array, ...]:
     """The variables `rows` and their change, and the next steps, travel and overlap."""
     whole, (box, before, residuals) = box, _pick(box, beta, residuals, rows)
-    # Only while other variables are held still is a rough solution enough.
-    gap = gap_of(box, before, residuals) if len(rows) < len(beta) else 0
+    # A block of all variables is taken much further, but not into the rounding of its residuals.
+    gap = gap_of(box, before, residuals) * (1 if len(rows) < len(beta) else 1e-3)
     rough, fine = (jnp.maximum(0.7 * goal, share * gap) for share in (_BLOCK_SHARE, _PIVOT_SHARE))
     limit = jnp.minimum(_SWEEPS * len(rows), max_steps - steps)
     after, taken = solve_block(K, box, before, residuals, rough, limit)
