@@ -21,14 +21,15 @@ _COSTS, _GAMMA_FACTORS = 10.0 ** np.arange(-1, 4), 3.0 ** np.arange(-2, 3)
 
 
 def rows(seed: int) -> list[Row]:
-    """Two problems of each regime, and studies on a middling one and on an embedding."""
+    """Two problems of each regime, and studies on the smaller middling one and embedding."""
     drawn = list(problems(seed))
     found = [
         _row("Regimes", each, contenders(each.settings), time_predict=True, quick=_QUICK)
         for each in drawn
     ]
     middling, embedded = (
-        next(each for each in drawn if each.regime == name) for name in ("Middling", "Embeddings")
+        min((p for p in drawn if p.regime == name), key=lambda p: p.rows * p.features)
+        for name in ("Middling", "Embeddings")
     )
     for each in middling, embedded:
         found += [
