@@ -90,6 +90,9 @@ def _fill_dense(kernel: Kernel, rows: np.ndarray, out: np.ndarray) -> np.ndarray
 
 def _fill_sparse(kernel: Kernel, rows: Any, out: np.ndarray) -> np.ndarray:
     def store(here: slice, there: slice, block: np.ndarray) -> None:
+        # Rows past the diagonal are another thread's, whose last bits may differ.
+        block = block[: there.stop - here.start]
+        here = slice(here.start, here.start + len(block))
         out[here, there], out[there, here] = block, block.T
 
     split = SplitRows.of(rows, out.dtype)

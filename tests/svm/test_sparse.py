@@ -6,10 +6,12 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
+from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxclf as jc
 from jaxclf import io
 from jaxclf.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid
+from jaxclf.kernels.stored import stored
 from jaxclf.sklearn import SVC
 
 
@@ -65,6 +67,17 @@ def test_crammer_singer_keeps_rows_sparse_and_scores_as_on_dense_ones():
     expected = jc.svm.fit_crammer_singer(X.toarray(), y, kernel=RBF(0.7))[0]
     assert info.converged and model.takes_sparse
     assert_allclose(*(jc.decision_function(m, X_new) for m in (model, expected)), atol=2e-3)
+
+
+def test_each_stored_value_has_one_writer_whatever_the_threads_do(monkeypatch):
+    X = text(1300, 2500)[0] * np.linspace(1, 3, 1300)[:, None]
+    arguments = RBF(0.7), scipy.sparse.csr_array(X), 1408, np.dtype(np.float32)
+    values = np.asarray(stored(*arguments)[0].values)
+    assert_allclose(values[:1300, :1300], rbf_kernel(X, gamma=0.7), atol=1e-5)
+    monkeypatch.setattr(
+        "jaxclf.kernels.sparse.in_parallel", lambda f, items: [*map(f, items[::-1])]
+    )
+    assert_array_equal(stored(*arguments)[0].values, values)
 
 
 def test_a_million_columns_take_the_room_of_their_entries(tmp_path):
