@@ -30,9 +30,7 @@ from jaxclf.svm.table import Table
 __all__ = ["solve_table"]
 
 _VARIABLES_PER_QUEUE = 2**15
-_FEW_VALUES = (
-    2**22
-)  # Solving programs of this many kernel values takes less time than threads save.
+_FEW_VALUES = 2**22  # Programs of this many kernel values in all are not worth threads.
 # A program gets a smaller size of its own, to be compiled, if that is this many times smaller.
 _SMALLER, _SMALL = 3, 256
 # SMO crawls if it needs more steps than these, in all or for each row. Float64 can pivot instead.

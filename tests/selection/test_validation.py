@@ -67,10 +67,11 @@ def test_gamma_goes_to_a_bound_kernel_or_to_a_fit_that_takes_it(X3, y3):
         return jc.svm.fit(X, y, kernel=jc.kernels.Laplacian(gamma), **options)
 
     bound = functools.partial(jc.svm.fit, kernel=jc.kernels.Laplacian(9.0))
+    options = {"gamma": 0.3, "max_steps": 10**7}  # No path takes a limit, so both fit each fold.
     first, second = (
-        cross_validate(f, X3, y3 % 2, gamma=0.3, metric=log_loss) for f in (own, bound)
+        cross_validate(f, X3, y3 % 2, metric=log_loss, **options) for f in (own, bound)
     )
-    np.testing.assert_allclose(first.scores, second.scores, rtol=1e-5)  # Separate fits, and a path.
+    np.testing.assert_array_equal(first.scores, second.scores)
 
 
 def test_bad_input_is_named(X3, y3):
