@@ -75,7 +75,7 @@ def test_sharded_fit_reaches_the_objective_of_one_device(name, mesh):
 @pytest.mark.parametrize("name", ["kernel SVM", "linear SVM", "softmax", "network"])
 def test_sharded_rows_stay_put_and_traffic_per_round_does_not_grow(name, mesh, monkeypatch):
     def compile_only(*arguments, call=staged._call):
-        raise StopIteration(call.lower(*arguments).compile().as_text())
+        raise StopIteration(call.trace(*arguments).lower().compile().as_text())
 
     def traffic_in_loops(n):
         (X, targets), (fit, kind, _) = problem(n), FITS[name]

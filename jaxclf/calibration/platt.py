@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
+from jaxclf.core.compiled import compiled
 from jaxclf.solvers.implicit import differentiable
 
 __all__ = ["fit_sigmoids"]
@@ -17,7 +18,7 @@ _MOST_STEPS = 200
 _WILD = 20  # Ten standard deviations of normal scores.
 
 
-@jax.jit
+@compiled
 def fit_sigmoids(scores: Array, positive: Array, weight: Array) -> tuple[Array, Array]:
     """(m,) slopes and offsets from three (m, n) arrays. A slope is never negative."""
     return jax.lax.map(lambda each: _fit_sigmoid(*each), (scores, positive, weight))

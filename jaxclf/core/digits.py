@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, is_staged, is_traced, lenient, namespace, precision
+from jaxclf.core.compiled import compiled
 
 __all__ = [
     "Precise",
@@ -200,7 +201,7 @@ def uncaptured(leaf: Any) -> Any:
     return leaf.view() if isinstance(leaf, np.ndarray) else leaf
 
 
-@jax.jit(static_argnums=0)
+@compiled(static=(0,))
 @lenient()
 def _call(function: Callable[[Any], Array], model: Precise) -> Array:
     return in_float64(function, model) if is_split(model) else function(model)

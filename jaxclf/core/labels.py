@@ -1,7 +1,9 @@
 """Labels as the user has them, and the integer codes that models work with."""
 
+import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -66,6 +68,26 @@ def encode(y: Array, classes: Any = None) -> tuple[Array, Classes]:
     if unknown := set(present.tolist()) - set(known):
         raise ValueError(f"y holds the label {min(unknown)!r}, which is not in classes={known}.")
     return np.searchsorted(known.labels, y).astype(np.int32), known
+
+
+@functools.lru_cache(maxsize=64)
+def without_labels(structure: Any) -> Any:
+    """A model's tree structure with the classes 0, 1, ..., so that any labels share a program.
+
+    A user's model keeps its labels, since its scores may depend on them.
+    """
+    if (node := structure.node_data()) is None:
+        return structure
+    kind, constants = node
+    if kind.__module__.startswith("jaxclf.") and isinstance(constants, tuple):
+        constants = tuple(
+            Classes(np.arange(len(each))) if isinstance(each, Classes) else each
+            for each in constants
+        )
+    children = list(map(without_labels, structure.children()))
+    return structure.from_node_data_and_children(
+        jax.tree_util.default_registry, (kind, constants), children
+    )
 
 
 def _refuse_targets(distinct: np.ndarray, rows: int) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, is_staged
 from jaxclf.core.checkpoints import Checkpointer
+from jaxclf.core.compiled import compiled
 from jaxclf.core.info import Status
 from jaxclf.core.threads import report, stop_if_cancelled
 
@@ -94,18 +95,18 @@ def to_device(leaf: Any) -> Any:
     return jax.device_put(leaf) if isinstance(leaf, np.ndarray) and leaf.size > _SMALL else leaf
 
 
-@jax.jit(static_argnums=(0, 1))
+@compiled(static=(0, 1))
 def _solve_traced(init: Any, step: Any, problem: Any) -> Any:
     return jax.lax.while_loop(_is_running, functools.partial(step, problem), init(problem))
 
 
-@jax.jit(static_argnums=0)
+@compiled(static=(0,))
 def _start(init: Any, problem: Any) -> Any:
     # A weak type in the first state would compile the chunk twice.
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), init(problem))
 
 
-@jax.jit(static_argnums=0, donate_argnums=2)
+@compiled(static=(0,), donated=(2,))
 def _advance(step: Any, problem: Any, state: Any, steps: Any) -> Any:
     return jax.lax.while_loop(
         lambda carry: _is_running(carry[0]) & (carry[1] > 0),

@@ -18,10 +18,11 @@ from jaxclf.core.arrays import (
     pad_rows,
     precision,
 )
+from jaxclf.core.compiled import compiled
 from jaxclf.core.data import features
 from jaxclf.core.digits import Precise, in_float64, is_split, split, uncaptured
 from jaxclf.core.forms import as_fitted
-from jaxclf.core.labels import Classes
+from jaxclf.core.labels import Classes, without_labels
 from jaxclf.core.sparse import dense, is_sparse, traceable
 from jaxclf.core.types import Matrix
 
@@ -222,7 +223,7 @@ def _evaluate(output: _Output, model: Model, X: Any) -> Array:
         return rows if ready else pad_rows(rows, size, dtype, repeat=True)
 
     with precision(np.float64 if wide else dtype):
-        leaves = list(map(uncaptured, leaves))
+        leaves, structure = list(map(uncaptured, leaves)), without_labels(structure)
         if n > size:
             leaves = jax.device_put(leaves)
         batches = [
@@ -237,7 +238,7 @@ def _staged(output: _Output, model: Model, X: Array) -> Array:
     return _apply(output, model, split(X) if exact else X)
 
 
-@jax.jit(static_argnums=0)
+@compiled(static=(0,))
 @lenient()
 def _apply(output: _Output, model: Model, X: Any) -> Array:
     if is_split(model):
@@ -253,7 +254,7 @@ def _apply(output: _Output, model: Model, X: Any) -> Array:
     return results.reshape(-1, *results.shape[2:])[jnp.arange(n)]
 
 
-@jax.jit(static_argnums=(0, 1))
+@compiled(static=(0, 1))
 @lenient()
 def _apply_to_leaves(output: _Output, structure: Any, leaves: list[Array], X: Array) -> Array:
     return output(structure.unflatten(leaves), X)

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxclf.core.arrays import is_staged, working_dtype
 from jaxclf.core.certify import with_enough_digits
+from jaxclf.core.compiled import compiled
 from jaxclf.core.data import Data
 from jaxclf.core.info import Info, Status
 from jaxclf.core.sparse import is_sparse
@@ -54,7 +55,7 @@ def safe_dtype(data: Data) -> np.dtype:
     return np.dtype(np.float64) if far.any() else working_dtype(data.X)
 
 
-@jax.jit(static_argnums=(0, 1, 2, 3))
+@compiled(static=(0, 1, 2, 3))
 def _call(function: Any, fit: Any, structure: Any, fixed: Any, traced: Any, arguments: Any) -> Any:
     options = structure.unflatten(b if a is None else a for a, b in zip(traced, fixed, strict=True))
     return function(fit, *arguments, **options)

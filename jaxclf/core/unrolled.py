@@ -10,6 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxclf.core.arrays import Array, is_staged, is_traced, lenient
+from jaxclf.core.compiled import compiled
 from jaxclf.core.info import Status
 from jaxclf.core.lanes import most_in_any_lane
 from jaxclf.core.loop import SolverState, solve
@@ -73,7 +74,7 @@ def _with_early_exit_jvp(primals: Any, tangents: Any) -> Any:
     return jax.jvp(lambda fixed, problem: fixed(problem), primals[1:], tangents[1:])
 
 
-@jax.jit(static_argnums=(0, 1, 2, 3))
+@compiled(static=(0, 1, 2, 3))
 def _fixed_length(init: Any, step: Any, adapt: Any, length: int, problem: Any) -> Any:
     problem = adapt(problem)
 

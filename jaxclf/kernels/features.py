@@ -22,6 +22,7 @@ from jaxclf.core.arrays import (
     precision,
     working_dtype,
 )
+from jaxclf.core.compiled import compiled
 from jaxclf.core.data import Data, unlabelled
 from jaxclf.core.digits import is_far, is_far_from
 from jaxclf.core.forms import admitted
@@ -225,7 +226,7 @@ def _checked(
     return kernel, data, kernel.centre_for(data)
 
 
-@jax.jit(static_argnums=2)
+@compiled(static=(2,))
 def _draw(key: Array, weight: Array, size: int) -> tuple[Array, Array]:
     """Rows drawn by weight without replacement (the Gumbel trick), and which have any weight."""
     weight = jax.lax.stop_gradient(weight).astype(jnp.float32)
@@ -235,7 +236,7 @@ def _draw(key: Array, weight: Array, size: int) -> tuple[Array, Array]:
     return rows, weight[rows] > 0
 
 
-@jax.jit
+@compiled
 def _value_error(kernel: Kernel, vectors: Array) -> Array:
     """The largest relative error of a kernel value; more for values that dwarf a margin of 1."""
     rounding = kernel.rounding(vectors)
@@ -259,7 +260,7 @@ def _inverse_factor(K: Array) -> Array:
         ) from error
 
 
-@jax.jit(static_argnums=(2, 3))
+@compiled(static=(2, 3))
 def _waves(kernel: Kernel, key: Array, shape: tuple[int, int], dtype: Any) -> tuple[Array, Array]:
     """(m, d + 1) frequencies and phases, in turns, and (m,) amplitudes."""
     first, second = jax.random.split(key)

@@ -14,6 +14,7 @@ from jaxclf.core.arrays import (
     namespace,
     precision,
 )
+from jaxclf.core.compiled import compiled
 from jaxclf.core.data import features, unlabelled
 from jaxclf.core.digits import uncaptured
 from jaxclf.core.forms import admitted, as_fitted
@@ -61,7 +62,7 @@ def gram(kernel: Kernel, X: Matrix, Z: Matrix | None = None) -> Array:
         return np.array(_gram(kernel, left.astype(np.float64), right.astype(np.float64)))
 
 
-@jax.jit
+@compiled
 def _gram(kernel: Kernel, X: Array, Z: Array) -> Array:
     if len(Z) and (origin := kernel.centre_for(unlabelled(Z))) is not None:
         X, Z = X - origin, Z - origin

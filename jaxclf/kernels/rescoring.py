@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, gather_rows, namespace, precision
+from jaxclf.core.compiled import compiled
 from jaxclf.core.threads import stop_if_cancelled
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import weighted_sum
@@ -92,7 +93,7 @@ def _on_host(
     return scores, errors
 
 
-@jax.jit(static_argnums=0)
+@compiled(static=(0,))
 def _add_tile(dtype: Any, kernel: Kernel, X: Array, Z: Array, *rest: Array) -> Any:
     return _add_values(dtype, kernel, kernel.matrix(X, Z), X, Z, *rest)
 

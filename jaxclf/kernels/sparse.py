@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from jaxclf.core.arrays import Array, is_traced, matmul, namespace, on_host
+from jaxclf.core.compiled import compiled
 from jaxclf.core.pytree import pytree
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.core.threads import in_parallel, stop_if_cancelled
@@ -148,7 +149,7 @@ def sparse_matmul(kernel: Kernel, X: Any, vectors: SparseVectors, coef: Array) -
     return _traced_matmul(kernel, dense(X).astype(coef.dtype), vectors, coef)
 
 
-@jax.jit
+@compiled
 def _traced_matmul(kernel: Kernel, X: Array, vectors: SparseVectors, coef: Array) -> Array:
     Z = vectors.matrix(X.shape[1]).to_bcoo()
     norms = jax.ops.segment_sum(Z.data**2, Z.indices[:, 0], Z.shape[0], indices_are_sorted=True)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, aligned, bucket, pad_rows
+from jaxclf.core.compiled import compiled
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.threads import in_parallel, stop_if_cancelled
 from jaxclf.kernels.base import Kernel
@@ -102,12 +103,12 @@ def _fill_sparse(kernel: Kernel, rows: Any, out: np.ndarray) -> np.ndarray:
     return np.asarray(_rounding(kernel, lengths))[:, : len(out)]
 
 
-@jax.jit
+@compiled
 def tile(kernel: Kernel, X: Array, Z: Array) -> tuple[Array, Array]:
     values = kernel.matrix(X, Z)
     return values, values.T
 
 
-@jax.jit
+@compiled
 def _rounding(kernel: Kernel, X: Array) -> Array:
     return jnp.stack(kernel.rounding(X))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, is_traced, namespace, on_host, pad_rows, product
+from jaxclf.core.compiled import compiled
 from jaxclf.core.info import Info, Status
 from jaxclf.core.invalid import derivative_if
 from jaxclf.linear.bias import middle_bias
@@ -63,7 +64,7 @@ def read(problem: NewtonProblem, state: State, *, in_rows: bool, repairs: bool) 
     return _with_middle_bias(problem, answer, state, state.record.stretch * state.products)
 
 
-@jax.jit(static_argnums=2)
+@compiled(static=(2,))
 def _read_traced(problem: NewtonProblem, state: State, in_rows: bool) -> Answer:
     answer = _as_solved(problem, state, in_rows)
     answer = jax.lax.cond(
@@ -85,7 +86,7 @@ def _as_solved(problem: NewtonProblem, state: State, in_rows: bool) -> Answer:
     return Answer(point, record.outcome, record.steps, record.proven, record.value, record.floor)
 
 
-@jax.jit
+@compiled
 def _rmatvec(design: Any, coefficients: Array) -> Array:
     return design.rmatvec(coefficients)
 
@@ -94,7 +95,7 @@ def _is_unproven(answer: Answer) -> Array:
     return (answer.status == Status.STALLED.value) | (answer.status == Status.MAX_STEPS.value)
 
 
-@jax.jit
+@compiled
 def _repaired(problem: NewtonProblem, answer: Answer, multiplier: Array) -> Answer:
     unproven = _is_unproven(answer)
     wanted = jnp.where(unproven, problem.tol * (answer.value + answer.floor) / 2, jnp.inf)
@@ -131,7 +132,7 @@ def _with_middle_bias(
         )
 
 
-@jax.jit
+@compiled
 def differentiable(objective: Objective, answer: Answer, state: State) -> Answer:
     """`answer`, with the derivatives of its point and value in `objective`."""
     point = attach_derivatives(objective, answer.point, state)
@@ -212,7 +213,7 @@ def rescored(
     return jax.tree.map(on_host, found)
 
 
-@jax.jit
+@compiled
 def _rescored(
     objective: Objective, tol: Array, answer: Answer, scores: Array, blur: Array
 ) -> tuple[Answer, Array]:

@@ -17,6 +17,7 @@ from jaxclf.core.arrays import (
     working_dtype,
 )
 from jaxclf.core.certify import judged_against
+from jaxclf.core.compiled import compiled
 from jaxclf.core.data import Data
 from jaxclf.core.info import Info, flag_invalid
 from jaxclf.core.sparse import dense, is_sparse
@@ -193,7 +194,7 @@ def _fit_by_descent(
     return frame.back(widened(point)), info
 
 
-@jax.jit
+@compiled
 def _values(point: Array, rows: Any, weight: Array, fixed: Any) -> Array:
     criterion, bias = fixed
     return criterion.values(LinearModel(point[:, :-1].T, bias * point[:, -1]), *rows, weight)

@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from jaxclf.core.arguments import check_choice
 from jaxclf.core.arrays import Array, lenient, matmul
+from jaxclf.core.compiled import compiled
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, decision_function, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
@@ -211,7 +212,7 @@ def _as_array(value: Any) -> Array:
     return value if is_real else jnp.asarray(value, float)
 
 
-@jax.jit(static_argnums=(1, 2))
+@compiled(static=(1, 2))
 def _draw(key: Array, sizes: tuple[int, ...], dtype: Any) -> tuple[Any, Any]:
     shapes = list(itertools.pairwise(sizes))
     # One draw for all layers: each call of the generator is compiled separately.

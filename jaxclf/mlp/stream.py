@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, pad_rows
+from jaxclf.core.compiled import compiled
 from jaxclf.core.info import Info, Status
 from jaxclf.core.types import Key, Optimizer
 from jaxclf.solvers.descent import Descent, Loss
@@ -60,6 +61,6 @@ def minimize_stream(
     return Descent(params, info, optimizer_state)
 
 
-@jax.jit
+@compiled
 def _evaluate(objective: Objective, params: Any, rows: Any, weight: Array) -> Array:
     return objective(params, rows, weight, objective.key)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, matmul
+from jaxclf.core.compiled import compiled
 from jaxclf.core.info import Status
 from jaxclf.solvers.face import BLUR, hides_kinks
 from jaxclf.solvers.implicit import anchored, conjugate_gradients, differentiable, is_differentiated
@@ -27,7 +28,7 @@ class _Parameters(NamedTuple):
     argument: Array
 
 
-@jax.jit
+@compiled
 def attach_derivatives(objective: Objective, state: State) -> tuple[Array, Array, Array]:
     """`state.point` and `state.value` as differentiable functions of `objective`; and a status."""
     frozen, coefficients = jax.lax.stop_gradient(objective), state.point[:, :-1]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, is_traced, lenient, matmul, namespace, on_host
+from jaxclf.core.compiled import compiled
 from jaxclf.core.digits import is_far, is_far_from, precisely
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
@@ -184,12 +185,12 @@ def _squared_norm(model: KernelModel) -> Array:
     return (model.columns() * model.layout.expansion(model, model.vectors)).sum(0)
 
 
-@jax.jit
+@compiled
 def _count_support(model: KernelModel) -> Array:
     return model.coef.reshape(len(model.rows), -1).any(1).sum()
 
 
-@jax.jit(static_argnums=2)
+@compiled(static=(2,))
 def _keep_support(model: KernelModel, numbers: Array, size: int) -> KernelModel:
     used = model.coef.reshape(len(model.rows), -1).any(1)
     kept = jnp.argsort(scramble(len(used)) - used)[:size]

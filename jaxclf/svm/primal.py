@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -18,6 +17,7 @@ from jaxclf.core.arrays import (
     working_dtype,
 )
 from jaxclf.core.certify import judged_against
+from jaxclf.core.compiled import compiled
 from jaxclf.core.data import Data, features, require
 from jaxclf.core.forms import as_fitted
 from jaxclf.core.info import Info, flag_invalid
@@ -141,7 +141,7 @@ def _loss(params: Any, rows: Any, weight: Array, fixed: Any, key: Any) -> Array:
     return _objectives(params, *fixed).sum()
 
 
-@jax.jit
+@compiled
 def _objectives(params: Any, kernel: Kernel, rows: Any, weight: Array) -> Array:
     (coef, bias), (points, signs) = params, rows
     coef = coef * abs(signs)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxclf.core.arrays import bucket
+from jaxclf.core.compiled import compiled
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.standard import Precomputed
 from jaxclf.kernels.stored import TILE, tile
@@ -69,7 +70,7 @@ def _support_share(
     return float(np.mean(np.asarray(beta) != 0))
 
 
-_solve_block = jax.jit(solve_block)
+_solve_block = compiled(solve_block)
 
 
 def _sparse_cost(kernel: Kernel, points: np.ndarray) -> float:

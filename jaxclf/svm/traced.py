@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, bucket, pad_rows, working_dtype
+from jaxclf.core.compiled import compiled
 from jaxclf.core.info import Info, Status
 from jaxclf.core.lanes import in_turn_on_cpu
 from jaxclf.core.loop import solve
@@ -84,7 +85,7 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
     return KernelModel(job.kernel, *leaves, data.X.shape[1], data.classes, layout), info
 
 
-@jax.jit
+@compiled
 def _solve(problem: qp.QP) -> tuple[Array, Array, Array, Array, Certificate]:
     moving = is_differentiated((problem.kernel, problem.points, problem.box))
     fixed = replace(jax.lax.stop_gradient(problem), differentiated=moving)

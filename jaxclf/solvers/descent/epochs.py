@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
+from jaxclf.core.compiled import compiled
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.mesh import shard_rows
 from jaxclf.core.pytree import pytree, static
@@ -194,7 +195,7 @@ def _end_epoch(training: Training, state: State, loss: Array) -> State:
     return dataclasses.replace(state, suspect=_rose_far(training, state, state.first_loss))
 
 
-@jax.jit
+@compiled
 def judge(training: Training, state: State) -> Array:
     """The status of a suspect fit: `DIVERGED`, unless the start was as bad on all rows."""
     if training.batch_size is None:

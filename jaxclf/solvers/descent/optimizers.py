@@ -14,6 +14,7 @@ import jax
 from jax.tree_util import Partial
 
 from jaxclf.core.arrays import Array
+from jaxclf.core.compiled import compiled
 from jaxclf.core.programs import Program
 from jaxclf.core.types import Optimizer
 
@@ -37,7 +38,7 @@ def captures(builder: Partial) -> bool:
     return isinstance(builder.func, _Built) and bool(builder.args)
 
 
-@jax.jit
+@compiled
 def start(builder: Partial, params: Any) -> Any:
     """The optimizer's first state."""
     return _first_state(builder(), params)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from jaxclf.core.arrays import Array
+from jaxclf.core.compiled import compiled
 from jaxclf.core.pytree import pytree, static
 from jaxclf.solvers.descent.optimizers import propose
 
@@ -37,13 +38,13 @@ class Objective:
         return value
 
 
-@jax.jit
+@compiled
 def all_finite(params: Any) -> Array:
     """Whether no parameter is inf or NaN."""
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
 
 
-@jax.jit
+@compiled
 def update(
     objective: Objective, params: Any, state: Any, rows: Any, weight: Array, count: Array
 ) -> tuple[Any, Any, Array]:

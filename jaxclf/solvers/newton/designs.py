@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, matmul, round_up, thin_matmul
+from jaxclf.core.compiled import compiled
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels import Kernel, kernel_matmul
 
@@ -193,7 +194,7 @@ class KernelRows(RowSpace):
         )
 
 
-@jax.jit
+@compiled
 def span(design: Any) -> RowSpace:
     """The fastest form of a design in which weights are coefficients of the rows."""
     return design.span()

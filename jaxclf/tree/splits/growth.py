@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, is_staged
+from jaxclf.core.compiled import compiled
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.loop import solve
 from jaxclf.core.pytree import pytree, static
@@ -67,7 +68,7 @@ def grow(problem: Growth, progress: bool = False) -> State:
     features = features._replace(entries=jax.device_put(features.entries))
     problem = jax.device_put(replace(problem, features=features))
     shares = [replace(problem, features=part) for part in features.parts(threads)]
-    state = jax.jit(_init)(problem)
+    state = _init(problem)
     while int(state.status) == Status.RUNNING:
         found = in_parallel(functools.partial(_search_now, state), shares)
         state = _split(problem, state, found)
@@ -79,6 +80,7 @@ def grow(problem: Growth, progress: bool = False) -> State:
     return state
 
 
+@compiled
 def _init(problem: Growth) -> State:
     capacity = 3 * problem.widest  # Room to write a whole level after the last node.
     return State(
@@ -100,7 +102,7 @@ def _level(problem: Growth, state: State) -> Level:
     return Level(slot_of, problem.target, problem.weight, state.residual, problem.widest + 1)
 
 
-@jax.jit
+@compiled
 def _search(problem: Growth, state: State) -> Array:
     return problem.features.search(problem.rules, _level(problem, state))
 
@@ -109,7 +111,7 @@ def _search_now(state: State, problem: Growth) -> Array:
     return _search(problem, state).block_until_ready()
 
 
-@jax.jit
+@compiled
 def _split(problem: Growth, state: State, searches: list[Array]) -> State:
     """Make the best splits that the searches found; of equal ones, the first search's."""
     level, rules, steps = _level(problem, state), problem.rules, state.steps + 1
