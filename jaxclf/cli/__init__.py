@@ -9,7 +9,7 @@ __all__ = ["main"]
 
 def main() -> None:
     """Run the command line of this process."""
-    if not all(map(importlib.util.find_spec, ("typer", "rich", "pandas", "sklearn"))):
+    if not all(map(importlib.util.find_spec, ("typer", "rich", "pandas", "sklearn", "filelock"))):
         sys.exit("error: The command needs its extra. Install it with: pip install 'jaxclf[cli]'")
     from jaxclf.cli.app import run
     from jaxclf.cli.cache import keep_compiled_code

@@ -15,6 +15,7 @@ type Array = Any
 
 _ALIGNMENT = 64  # XLA on the CPU adopts a buffer with this alignment instead of copying it.
 _CACHED_ENTRIES = 2**16
+_FEW_ENTRIES = 2**17  # Up to here, compiling a fit takes far longer than running it.
 _LONG_ROW = 80
 
 
@@ -103,6 +104,19 @@ def bucket(size: int, smallest: int = 64) -> int:
     return power if power <= 512 else round_up(size, max(power // 16, 128))
 
 
+def with_shared_width(X: np.ndarray) -> np.ndarray:
+    """Small concrete rows with columns of zeros up to one of a few widths, so as to share programs.
+
+    The widths are multiples of 8, and four to each doubling.
+    """
+    (rows, width), step = X.shape, max(1 << (X.shape[1] - 1).bit_length(), 64) // 8
+    if width % step == 0 or rows * round_up(width, step) > _FEW_ENTRIES:
+        return X
+    padded = aligned((rows, round_up(width, step)), X.dtype)
+    padded[:, :width], padded[:, width:] = X, 0
+    return padded
+
+
 def round_up(size: int, multiple: int) -> int:
     return int(-(-size // multiple) * multiple)
 
@@ -167,6 +181,21 @@ def append_columns(X: Array, *columns: Array) -> Array:
         return jnp.column_stack([X, *columns])
     out = aligned((len(X), X.shape[1] + len(columns)), X.dtype)
     return np.concatenate([X, np.transpose(columns)], 1, out=out)
+
+
+def sorted_columns(X: Array) -> Array:
+    """Each column in ascending order. The rows of a traced `X` must be a power of two."""
+    if not is_traced(X):
+        return np.sort(X, 0)
+    # Batcher's bitonic network swaps whole rows; XLA's sort takes each column alone, and slowly.
+    rows, powers = np.arange(len(X), dtype=np.int32), 2 ** np.arange(len(X).bit_length())
+    stages = np.array([(run, gap) for run in powers for gap in powers[::-1] if gap < run], np.int32)
+
+    def exchange(X: Array, stage: Array) -> tuple[Array, None]:
+        partner, first = X[rows ^ stage[1]], ((rows & stage[0]) == 0) == ((rows & stage[1]) == 0)
+        return jnp.where(first[:, None], jnp.minimum(X, partner), jnp.maximum(X, partner)), None
+
+    return jax.lax.scan(exchange, X, stages)[0]
 
 
 def as_leaf(array: Array) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_traced, namespace
+from jaxclf.core.arrays import Array, bucket, is_traced, namespace, sorted_columns
 from jaxclf.core.labels import Classes, encode
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import as_sparse, dense, is_sparse
@@ -52,7 +52,8 @@ class Data:
         """A point amid the weighted rows, in float64, to subtract before a cast to float32."""
         if is_traced(self.X):
             rank = jnp.cumsum(self.weight > 0)
-            wanted = np.linspace(0, 1, _CENTRE_SAMPLE, False, dtype=np.float32) * rank[-1]
+            count = min(bucket(len(rank), 32), _CENTRE_SAMPLE)
+            wanted = np.linspace(0, 1, count, False, dtype=np.float32) * rank[-1]
             even = jnp.searchsorted(rank, wanted.astype(rank.dtype), "right")
             return trimmed_mean(jax.lax.stop_gradient(dense(self.X))[even])
         rows = np.flatnonzero(np.ones(len(self.weight)) if is_traced(self.weight) else self.weight)
@@ -65,7 +66,7 @@ def trimmed_mean(sample: Array) -> Array:
 
     A constant column gives its value exactly.
     """
-    ordered, count = namespace(sample).sort(sample, 0), len(sample)
+    ordered, count = sorted_columns(sample), len(sample)
     median = ordered[count // 2]
     return median + (ordered[count // 8 : count - count // 8] - median).mean(0)
 

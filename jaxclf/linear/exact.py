@@ -7,7 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, constant, is_staged, namespace, pad_rows, widened
+from jaxclf.core.arrays import (
+    Array,
+    bucket,
+    constant,
+    is_staged,
+    namespace,
+    pad_rows,
+    widened,
+    with_shared_width,
+)
 from jaxclf.core.certify import with_enough_digits
 from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve
@@ -65,6 +74,8 @@ def fit_exactly(
     free = stored and criterion.is_unpenalised()
     # Without a factorisation, a first attempt on such rows would only use up its steps.
     lopsided = stored and not staged and (is_sparse(X) or d > _WIDE) and _has_giants(X)
+    if stored and not (staged or free or is_sparse(X)):  # A penalty keeps idle weights at zero.
+        X, frame, start = _with_zero_columns(X, frame, start)
 
     def attempt(dtype: Any, rough: Any) -> tuple[tuple[Array, Array], Info]:
         careful = rough is not None or lopsided or (free and dtype == np.float64 and not staged)
@@ -106,10 +117,18 @@ def fit_exactly(
         if own.basis is not None:
             answer, stretch = rescored(problem, answer, X, own, w, b)
             w, b = stretch.T * w, stretch[:, 0] * b
-        return (w, b), answer.info()
+        return (w[:d], b), answer.info()
 
     first_dtype = np.float64 if lopsided or (not staged and (tight or (free and d >= n))) else dtype
     return with_enough_digits(attempt, first_dtype, retry_float64=not lopsided)
+
+
+def _with_zero_columns(X: Array, frame: Frame, start: Array) -> tuple[Array, Frame, Array]:
+    """The same problem in a width whose program others share."""
+    wider = with_shared_width(X)
+    ends = [X.shape[1]] * (wider.shape[1] - X.shape[1])
+    origin = None if frame.origin is None else np.insert(frame.origin, ends, 0)
+    return wider, frame._replace(origin=origin), np.insert(start, ends, 0, axis=1)
 
 
 def _in_stages(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxclf.core.arrays import Array, bucket, gather_rows
+from jaxclf.core.arrays import Array, bucket, gather_rows, with_shared_width
 from jaxclf.core.loop import to_device
 from jaxclf.core.platform import platform
 from jaxclf.core.threads import sharers
@@ -53,6 +53,8 @@ class Source(NamedTuple):
             rows = table.points[order]
         else:
             points = gather_rows(table.points, order, size, dtype, table.origin, repeat=True)
+            if kernel.takes_products(0.0):  # Then a column of zeros changes no value.
+                points = with_shared_width(points)
             rows = None
             if platform().is_cpu and left >= (1 - _STORED_SHARE) * budget:
                 rows = rows_to_store(job, table, programs, passes, points[: len(order)], place)

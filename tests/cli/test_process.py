@@ -11,11 +11,11 @@ import pytest
 from jaxclf.cli.cache import keep_compiled_code
 
 
-def run(*arguments, home, python=()):
+def run(*arguments, home, python=(), **variables):
     environment = {name: v for name, v in os.environ.items() if "CACHE" not in name}
     return subprocess.run(
         [sys.executable, *python, "-m", "jaxclf.cli", *map(str, arguments)],
-        env=environment | {"HOME": str(home)},
+        env=environment | {"HOME": str(home), **variables},
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
@@ -42,11 +42,22 @@ def test_the_cache_is_private_and_quiet_whether_usable_or_not(tmp_path, blobs):
 
     train(tmp_path)
     cache = tmp_path / ".cache" / "jaxclf"
-    first, *others = cache.iterdir()
+    first, *others = cache.glob("*-cache")
     assert others and cache.stat().st_mode & 0o777 == 0o700
     first.write_bytes(b"damaged")
     train(tmp_path)
     train(blobs)  # A home in which no folder can be made, even by root.
+
+
+def test_the_users_own_cache_is_used_and_a_table_needs_no_scikit_learn(tmp_path):
+    table, folder = tmp_path / "rows.csv", tmp_path / "own"
+    table.write_text("x,kind\n" + "".join(f"{x},{'ab'[x > 4]}\n" for x in range(0, 20, 2)))
+    for command in ("train", table, "-o", tmp_path / "m"), ("predict", tmp_path / "m", table):
+        timed = ["-X", "importtime"]
+        process = run(*command, home=tmp_path, python=timed, JAX_COMPILATION_CACHE_DIR=str(folder))
+        imported = {line.rpartition("|")[2].strip() for line in process.stderr.splitlines()}
+        assert process.returncode == 0 and "pandas" in imported and "sklearn" not in imported
+    assert any(folder.iterdir()) and not (tmp_path / ".cache").exists()
 
 
 @pytest.mark.parametrize("mode", [0o777, 0o770])
@@ -54,6 +65,7 @@ def test_a_folder_that_others_can_write_is_not_used(mode, tmp_path, monkeypatch)
     (tmp_path / "jaxclf").mkdir()
     (tmp_path / "jaxclf").chmod(mode)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     before = jax.config.jax_compilation_cache_dir
     keep_compiled_code()
     assert jax.config.jax_compilation_cache_dir == before

@@ -6,24 +6,25 @@ rows and non-zero columns are ever computed.
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxclf.core.arrays import Array, lenient, matmul
+from jaxclf.core.arrays import Array, lenient, matmul, pad_rows, round_up
 from jaxclf.core.lanes import most_in_any_lane
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import kernel_matmul, weighted_sum
+from jaxclf.solvers import tiled
 from jaxclf.solvers.face import BLUR, is_blurred
 from jaxclf.solvers.implicit import conjugate_gradients, differentiable
+from jaxclf.solvers.primitives import at, chunks_in
 from jaxclf.solvers.qp.box import Box
 from jaxclf.solvers.qp.state import Outcome
 
-# The free block is factorised at the first of these sizes that holds it; past the last, it is
-# solved without being formed.
-_BLOCK_SIZES = (256, 768, 1536, 2560, 4096, 6144)
+_TILE = 256
+_MOST_FACTORISED = 6144  # A larger free block is solved without being formed.
 _REFINEMENTS = 6
 _UNSOLVED = 0.01
 
@@ -132,66 +133,94 @@ def _solve_linear(solution: Any, face: _Face, matvec: Any, right: Any) -> tuple[
 @jax.custom_batching.sequential_vmap
 def _solve_saddle(face: _Face, top: Array, bottom: Array) -> tuple[Array, Array]:
     """Solve K u + Aᵀb = top and A u = bottom on the free rows, where A holds their groups."""
-    n, count = len(top), face.free.sum()
-    sizes = sorted({min(size, n) for size in _BLOCK_SIZES})
-    methods: list[Any] = [functools.partial(_by_cholesky, size) for size in sizes]
-    methods += [_by_conjugate_gradients] * (n > sizes[-1])
-    moving, bias = jax.lax.switch((count > jnp.array(sizes)).sum(), methods, face, top, bottom)
-    return jnp.where(face.free, moving, top), jnp.where(
-        (face.groups * face.free).any(1), bias, bottom
+    n, size = len(top), min(len(top), _TILE)
+    points = pad_rows(face.points, round_up(n, size), repeat=True)
+    points = points.reshape(-1, size, *points.shape[1:])
+    free, members, right = (
+        pad_rows(each, round_up(n, size)) for each in (face.free, face.groups.T, top)
+    )
+    members, count = members.T * free, chunks_in(free.sum(dtype=jnp.int32), size)
+
+    def block(i: Array, j: Array) -> Array:
+        both = at(free.reshape(-1, size), i)[:, None] & at(free.reshape(-1, size), j)
+        return jnp.where(both, face.kernel.matrix(at(points, i), at(points, j)), 0)
+
+    system = _Saddle(block, size, jnp.maximum(count, 1), members, right * free, bottom)
+    if n <= _MOST_FACTORISED:
+        moving, bias = _by_cholesky(system)
+    else:
+        methods = (functools.partial(f, system) for f in (_by_cholesky, _by_conjugate_gradients))
+        moving, bias = jax.lax.cond(count * size <= _MOST_FACTORISED, *methods)
+    return jnp.where(face.free, moving[:n], top), jnp.where(members.any(1), bias, bottom)
+
+
+class _Saddle(NamedTuple):
+    """K has `count` rows of tiles of one `size`. `members` is A, with zeros past the free rows."""
+
+    K: tiled.Tiles
+    size: int
+    count: Array
+    members: Array
+    top: Array
+    bottom: Array
+
+    def multiply(self, vectors: Array) -> Array:
+        in_tiles = vectors.reshape(-1, self.size, *vectors.shape[1:])
+        return tiled.matvec(self.K, self.count, in_tiles).reshape(vectors.shape)
+
+
+def _by_cholesky(system: _Saddle) -> tuple[Array, Array]:
+    _, size, count, members, top, _ = system
+    room = functools.partial(tiled.room, min(len(top), _MOST_FACTORISED) // size, size, top.dtype)
+    system = system._replace(K=tiled.reader(tiled.store(system.K, count, room())))
+    # Without the means of its groups' rows and columns, K is K - BA - (BA)ᵀ.
+    means = system.multiply(members.T / jnp.maximum(members.sum(1), 1))
+    B = (means + _project(members, means.T).T) / 2
+    B, A = (each.reshape(-1, size, len(members)) for each in (B, members.T))
+    scale = jax.lax.fori_loop(
+        0,
+        count,
+        lambda i, most: jnp.maximum(most, abs(system.K(i, i)).max()),
+        jnp.asarray(jnp.finfo(top.dtype).tiny ** 0.5, top.dtype),
     )
 
+    def factorise(ridge: Array, factor: Array) -> tuple[Array, Array]:
+        def shifted(i: Array, j: Array) -> Array:
+            centred = system.K(i, j) - matmul(at(B, i), at(A, j).T) - matmul(at(A, i), at(B, j).T)
+            return centred + (i == j) * jnp.diag(jnp.where(at(A, i).any(1), ridge, 1))
 
-def _by_cholesky(size: int, face: _Face, top: Array, bottom: Array) -> tuple[Array, Array]:
-    points, free, groups = face.points[:size], face.free[:size], face.groups[:, :size]
-    K = jnp.where(free[:, None] & free, face.kernel.matrix(points, points), 0)
-    members = groups * free
-    centred = _project(members, _project(members, K).T)
-    scale = abs(K).max() + jnp.finfo(K.dtype).tiny ** 0.5
+        return ridge, tiled.cholesky(shifted, count, factor)
 
-    def factorise(ridge: Array) -> tuple[Array, Array]:
-        shifted = centred + jnp.diag(jnp.where(free, ridge, 1))
-        return ridge, jax.lax.linalg.cholesky(shifted, symmetrize_input=False)
+    def has_failed(ridge: Array, factor: Array) -> Array:
+        broken = jnp.isnan(tiled.reader(factor)(count - 1, count - 1)[-1, -1])
+        return (ridge == least) | (broken & (ridge < count * size * scale))
 
     # Duplicate rows and low-rank kernels make the block singular. A ridge at the level of its
     # rounding lets it be factorised, and refinement then removes the ridge's bias.
-    least = jnp.finfo(K.dtype).eps * scale * jnp.sqrt(free.sum(dtype=K.dtype) + 1) / 4
+    least = jnp.finfo(top.dtype).eps * scale * jnp.sqrt(members.sum() + 1) / 4
     _, factor = jax.lax.while_loop(
-        lambda tried: jnp.isnan(tried[1][-1, -1]) & (tried[0] < size * scale),
-        lambda tried: factorise(16 * tried[0]),
-        (least, jnp.full_like(K, jnp.nan)),
+        lambda tried: has_failed(*tried) & (tried[0] < jnp.inf),
+        lambda tried: factorise(16 * tried[0], tried[1]),
+        (least, room()),
     )
 
     def solve(operator: Any, right: Array) -> Array:
         def refine(_: Array, guess: Array) -> Array:
-            change = jax.scipy.linalg.cho_solve((factor, True), right - operator(guess))
-            return guess + _project(members, change)
+            change = tiled.cho_solve(factor, count, (right - operator(guess)).reshape(-1, size))
+            return guess + _project(members, change.ravel())
 
         return jax.lax.fori_loop(0, _REFINEMENTS, refine, jnp.zeros_like(right))
 
-    moving, bias = _eliminate(
-        functools.partial(matmul, K), solve, members, top[:size] * free, bottom
-    )
-    return jnp.pad(moving, (0, len(top) - size)), bias
+    return _eliminate(system, solve)
 
 
-def _by_conjugate_gradients(face: _Face, top: Array, bottom: Array) -> tuple[Array, Array]:
-    def multiply(vector: Array) -> Array:
-        counts = face.free.sum(), face.free.sum()
-        return face.free * kernel_matmul(
-            face.kernel, face.points, face.points, vector, counts=counts
-        )
-
-    def solve(operator: Any, right: Array) -> Array:
-        return conjugate_gradients(None, None, operator, right)
-
-    return _eliminate(multiply, solve, face.groups * face.free, top * face.free, bottom)
+def _by_conjugate_gradients(system: _Saddle) -> tuple[Array, Array]:
+    return _eliminate(system, functools.partial(conjugate_gradients, None, None))
 
 
-def _eliminate(
-    multiply: Any, solve: Any, members: Array, top: Array, bottom: Array
-) -> tuple[Array, Array]:
+def _eliminate(system: _Saddle, solve: Any) -> tuple[Array, Array]:
     """Meet the sums first; what is left is semi-definite on the directions that keep them."""
+    multiply, (*_, members, top, bottom) = system.multiply, system
     counts = jnp.maximum(members.sum(1), 1)
     moving = matmul(bottom / counts, members)
     whole = top - multiply(moving)
