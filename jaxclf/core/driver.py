@@ -47,6 +47,7 @@ def driven(
     centred: bool = False,
     settings: type | None = None,
     solves_members: bool = False,
+    stacks: bool = False,
     shards: bool = True,
     reader: Reader | None = None,
     **abilities: Any,
@@ -65,6 +66,8 @@ def driven(
         centred: those rows lose their centre first, in float64.
         settings: a dataclass whose fields are options too. The body gets them as `settings`.
         solves_members: the body takes `members` after `data`. They are None for a plain fit.
+        stacks: its concrete models have one shape for any rows, as a `padded` fit's must. An
+            ensemble then fits its members in turn, and can be interrupted.
         shards: whether the fit takes `mesh`.
         reader: `(X, y, sample_weight, classes, options)` to `Data`, in place of the task's checks.
         **abilities: other fields of `Abilities`.
@@ -80,7 +83,8 @@ def driven(
     >>> float(fit_mean([[0.0], [1.0]], [2.0, 4.0])[0].b)
     3.0
     """
-    plan = _Plan(task, checks or {}, padded, centred, settings, solves_members, shards, reader)
+    traits = solves_members, stacks or padded, shards
+    plan = _Plan(task, checks or {}, padded, centred, settings, *traits, reader)
     return lambda body: _Driven(body, plan, abilities)
 
 
@@ -94,6 +98,7 @@ class _Plan:
     centred: bool
     settings: Any
     solves_members: bool
+    stacks: bool
     shards: bool
     reader: Reader | None
 
@@ -119,7 +124,7 @@ class _Driven(Fit):
         self.__doc__ = with_arguments(body.__doc__, plan.settings, shared)
         keywords = frozenset(list(self.__signature__.parameters)[2:])
         members = self._fit_members if plan.solves_members else None
-        member = functools.partial(self._fit_members, members=None) if plan.padded else None
+        member = functools.partial(self._fit_members, members=None) if plan.stacks else None
         self.abilities = Abilities(keywords, plan.task_of, members, member, **abilities)
         refuse_unknown(self.__name__, keywords, plan.checks)
         self._body, self._plan = body, plan

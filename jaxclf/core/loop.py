@@ -1,6 +1,7 @@
 """Running a solver: in one `while_loop` when traced, in interruptible chunks when concrete."""
 
 import functools
+import threading
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -17,6 +18,8 @@ from jaxclf.core.threads import report, stop_if_cancelled
 
 _CHUNK_SECONDS = 0.25
 _SMALL = 2**14  # Entries.
+
+_stop = jax.make_user_context(None)
 
 
 class SolverState(Protocol):
@@ -90,6 +93,14 @@ def solve[Problem, State: SolverState](
         steps = int(np.clip(affordable, 1, min(4 * steps, 2**24)))
 
 
+def stopped_by(event: threading.Event) -> Any:
+    """A context in which solvers are traced to give up once `event` is set.
+
+    Nothing else can interrupt a compiled program. Its results then mean nothing.
+    """
+    return _stop(event)
+
+
 def to_device(leaf: Any) -> Any:
     """Small arrays travel faster as arguments; large ones must not travel with every chunk."""
     return jax.device_put(leaf) if isinstance(leaf, np.ndarray) and leaf.size > _SMALL else leaf
@@ -97,7 +108,16 @@ def to_device(leaf: Any) -> Any:
 
 @compiled(static=(0, 1))
 def _solve_traced(init: Any, step: Any, problem: Any) -> Any:
-    return jax.lax.while_loop(_is_running, functools.partial(step, problem), init(problem))
+    stop = _stop.value
+
+    def goes_on(state: Any) -> Any:
+        if stop is None:
+            return _is_running(state)
+        # The step count is passed so that each step asks anew.
+        ask = functools.partial(jax.pure_callback, vmap_method="sequential")
+        return _is_running(state) & ~ask(lambda _: np.bool_(stop.is_set()), np.True_, state.steps)
+
+    return jax.lax.while_loop(goes_on, functools.partial(step, problem), init(problem))
 
 
 @compiled(static=(0,))

@@ -46,26 +46,28 @@ def in_parallel(
     *,
     progress: bool = False,
     most: int | None = None,
+    cancelled: threading.Event | None = None,
 ) -> list[Any]:
     """`function` of each item, on threads: a solver's inner loop keeps only one core busy.
 
     At `most` so many run at a time. They share out the cores, for their own parallel work.
+    `cancelled` is set if the caller is interrupted or an item fails.
     """
     cores = worker_count()
     threads = max(min(cores, len(items), most or cores), 1)
-    if threads == 1 and not (progress or _devices.get()):
+    if threads == 1 and not (progress or cancelled or _devices.get()):
         with lenient():
             return [function(item) for item in items]
     shares = (1, sharers()) if _devices.get() else (cores // threads, threads * sharers())
     outer = getattr(_worker, "cancelled", ())
-    cancelled, wide = threading.Event(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    stop, wide = cancelled or threading.Event(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
     devices = itertools.cycle(_devices.get() or [jax.config.jax_default_device])  # type: ignore[attr-defined]
     context, choices = contextvars.copy_context(), platform()
     context.run(_devices.set, ())  # A fit within a worker stays on that worker's device.
 
     def prepare() -> None:
         _worker.cores, _worker.sharers = shares
-        _worker.cancelled, _worker.device = (*outer, cancelled), next(devices)
+        _worker.cancelled, _worker.device = (*outer, stop), next(devices)
 
     def work(item: Any) -> Any:
         with (
@@ -83,9 +85,10 @@ def in_parallel(
                 results.append(result)
                 if progress:
                     report(f"{len(results)} of {len(items)} fits", len(results) == len(items))
-        finally:
-            cancelled.set()
+        except BaseException:
+            stop.set()
             pool.shutdown(cancel_futures=True)
+            raise
     return results
 
 

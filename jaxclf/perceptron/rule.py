@@ -116,7 +116,12 @@ def update(w: Matrix, x: Vector, y: Scalar, rate: Scalar = 1.0) -> jax.Array:
 
 
 @driven(
-    "labels", checks=_CHECKS, reader=continuing("labels"), shards=False, remedies=descent_remedies
+    "labels",
+    checks=_CHECKS,
+    reader=continuing("labels"),
+    stacks=True,
+    shards=False,
+    remedies=descent_remedies,
 )
 def fit(
     data: Data,

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -18,6 +19,7 @@ from jaxclf.core.fit import FitFunction, resolve
 from jaxclf.core.forms import admitted
 from jaxclf.core.info import ConvergenceWarning, FitError, Info, Status
 from jaxclf.core.labels import encode
+from jaxclf.core.loop import stopped_by
 from jaxclf.core.model import Model, decision_function
 from jaxclf.core.threads import in_parallel, report
 from jaxclf.core.types import Key, Labels, Matrix, Optimizer, Vector
@@ -155,7 +157,8 @@ def _descend(
     with precision(dtype):
         point = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), point)
         evaluate = jax.jit(jax.value_and_grad(fold_loss, has_aux=True))
-        evaluate = evaluate.lower(point, each[0]).compile()  # type: ignore[assignment]
+        with stopped_by(stop := threading.Event()):
+            evaluate = evaluate.lower(point, each[0]).compile()  # type: ignore[assignment]
         state = jax.tree.map(np.asarray, start(builder, point))
 
     def mean_loss(point: Any) -> Array:  # For line searches.
@@ -172,7 +175,7 @@ def _descend(
 
     while True:
         with precision(dtype):
-            results = in_parallel(functools.partial(on_fold, point), each)
+            results = in_parallel(functools.partial(on_fold, point), each, cancelled=stop)
         (smooth, (loss, status)), gradient = jax.tree.map(lambda *v: np.stack(v), *results)
         if dtype != np.float64 and may_be_rounding(status).any():
             yield from _descend(fold_loss, point, folds, optimizer, np.float64)

@@ -1,5 +1,7 @@
 import subprocess
 import sys
+import threading
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -8,8 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxclf as jc
+from jaxclf.core import loop
 from jaxclf.core.arrays import bucket
+from jaxclf.core.info import first_status
 from jaxclf.core.labels import Classes, encode
+from jaxclf.core.loop import solve, stopped_by
 from jaxclf.kernels import RBF, Laplacian
 
 
@@ -70,3 +75,28 @@ assert not xla_bridge.backends_are_initialized()
 assert not {"sklearn", "matplotlib", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_traced_solver_gives_up_when_it_is_told_to():
+    stop = threading.Event()
+
+    class Count(NamedTuple):
+        steps: int
+        status: int = first_status()
+
+    def step(_, state):
+        jax.debug.callback(lambda steps: steps == 3 and stop.set(), state.steps)
+        return Count(state.steps + 1, first_status((state.steps >= 10**5, jc.Status.MAX_STEPS)))
+
+    with stopped_by(stop):
+        end = jax.jit(lambda zero: solve(Count, step, zero))(0)
+    assert 3 <= end.steps < 10**5
+
+
+def test_an_ensemble_of_perceptrons_runs_in_interruptible_chunks(X3, y3, monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "stop_if_cancelled", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        jc.multiclass.one_vs_rest(jc.perceptron.fit)(X3, y3)
