@@ -70,6 +70,10 @@ class Kernel(Reader):
         values = jax.vmap(jax.vmap(self.pair, (None, 0)), (0, None))(*rows)
         return values.astype(X.dtype) if X.dtype.kind == "f" else values
 
+    def all_pairs(self, X: Array) -> Array:
+        """`matrix(X, X)`, where `X` holds all the points of a solver's problem."""
+        return self.matrix(X, X)
+
     def combination(self, X: Array, Z: Array, weights: Array) -> Array:
         """(n,) `matrix(X, Z) @ weights`, in a form that XLA fuses with making the matrix."""
         return (self.matrix(X, Z) * weights).sum(1)

@@ -1,6 +1,8 @@
 """A kernel whose values on the training rows are computed once, and then looked up."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +10,15 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, aligned, bucket, pad_rows
 from jaxclf.core.compiled import compiled
+from jaxclf.core.fuse import fused
+from jaxclf.core.primitives import at, maxima, take, weighted_rows
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.threads import in_parallel, stop_if_cancelled
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.rounding import Rounding
 from jaxclf.kernels.sparse import SplitRows
 
-__all__ = ["TILE", "Stored", "stored", "tile"]
+__all__ = ["TILE", "Stored", "Tiled", "adopted", "room_for", "stored", "tile"]
 
 TILE = 512
 
@@ -24,33 +28,48 @@ class Stored(Kernel):
     """A symmetric matrix as a kernel. A point is its row's number, and then its `Rounding`.
 
     Attributes:
-        in_order: whether a long list of points is always all of them, in the matrix's order.
+        values: (size + 1, size); the last row only keeps reads within bounds.
+        runs: into how many runs of consecutive rows a program's points fall, before the padding
+            that repeats its last one; 0 if they are scattered. Runs are read without a gather.
     """
 
     values: Array
     is_bounded: bool = static()
-    in_order: bool = static(default=False)
+    runs: int = static(default=0)
 
     def matrix(self, X: Array, Z: Array) -> Array:
-        columns = Z[:, 0].astype(jnp.int32)
-        return jax.lax.map(lambda x: self._row(x, columns), X).astype(X.dtype)
+        return replace(self, runs=0)._rows(X, Z)
 
+    def all_pairs(self, X: Array) -> Array:
+        return fused(Stored._rows)(self, X, X)
+
+    @fused
     def combination(self, X: Array, Z: Array, weights: Array) -> Array:
-        def add(total: Array, few: tuple[Array, Array]) -> tuple[Array, None]:
-            return total + sum(w * self._row(z, columns) for z, w in zip(*few, strict=True)), None
+        return weighted_rows(self._reader(X), _numbers(Z), weights, jnp.zeros(len(X), X.dtype))
 
-        columns = None if self.in_order else X[:, 0].astype(jnp.int32)
-        groups = Z.reshape(-1, 8, Z.shape[1]), weights.reshape(-1, 8)
-        return jax.lax.scan(add, jnp.zeros(len(X), X.dtype), groups)[0]
+    def _rows(self, X: Array, Z: Array) -> Array:
+        return jax.lax.map(self._reader(Z), _numbers(X)).astype(X.dtype)
 
-    def _row(self, point: Array, columns: Array | None) -> Array:
-        place = point[0].astype(jnp.int32)
-        row = jax.lax.dynamic_index_in_dim(
-            self.values, place, 0, False, allow_negative_indices=False
-        )
-        if columns is None:
-            return row
-        return row.at[columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    def _reader(self, X: Array) -> Callable[[Array], Array]:
+        """From a row's number to its values at the points `X`."""
+        if self.runs == 1:
+            return lambda row: at(self.values, row)
+        columns = _numbers(X)
+        if self.runs == 0:
+            return lambda row: take(at(self.values, row), columns)
+        shifts, flat = columns - jnp.arange(len(X), dtype=np.int32), self.values.ravel()
+        first, (second,) = shifts[0], maxima(shifts)
+
+        def read(row: Array) -> Array:
+            early, late = (
+                jax.lax.dynamic_slice_in_dim(
+                    flat, row * self.values.shape[1] + shift, len(X), allow_negative_indices=False
+                )
+                for shift in (first, second)
+            )
+            return jnp.where(shifts == first, early, jnp.where(shifts == second, late, 0))
+
+        return read
 
     @property
     def bounded(self) -> bool:
@@ -60,33 +79,61 @@ class Stored(Kernel):
         return Rounding(*X.T[1:])
 
 
-def stored(kernel: Kernel, rows: Any, size: int, dtype: np.dtype) -> tuple[Stored, np.ndarray]:
-    """The kernel on dense or SciPy `rows`, and its points, both padded to `size`.
+def _numbers(points: Array) -> Array:
+    return points[:, 0].astype(np.int32)
 
-    Half of the values are computed. They go to NumPy's memory, whose pages are large.
-    """
-    n, values = rows.shape[0], aligned((size, size), dtype)
-    fill = _fill_dense if isinstance(rows, np.ndarray) else _fill_sparse
-    rounding = fill(kernel, rows, values[:n, :n])
-    values[:n, n:] = values[n:] = 0
-    points = pad_rows(np.column_stack([np.arange(n), *rounding]), size, dtype, repeat=True)
+
+def room_for(size: int, dtype: np.dtype) -> np.ndarray:
+    """Empty `Stored.values`, in NumPy's memory, whose pages are large."""
+    return aligned((size + 1, size), dtype)
+
+
+def stored(kernel: Kernel, rows: Any, size: int, dtype: np.dtype) -> tuple[Stored, np.ndarray]:
+    """The kernel on dense or SciPy `rows`, and its points, both padded to `size`."""
+    n, values = rows.shape[0], room_for(size, dtype)
+    if isinstance(rows, np.ndarray):
+        tiled = Tiled.of(kernel, rows, TILE)
+        tiled.fill(kernel, tiled, values[:n, :n], values[:n, :n])
+        return adopted(kernel, values, tiled.rounding)
+    return adopted(kernel, values, _fill_sparse(kernel, rows, values[:n, :n]))
+
+
+def adopted(kernel: Kernel, values: np.ndarray, rounding: np.ndarray) -> tuple[Stored, np.ndarray]:
+    """As `stored`, from values whose first n rows and columns are filled in."""
+    n = rounding.shape[1]
+    values[:n, n:] = 0  # Padding repeats the last point, so later rows are never read.
+    points = np.column_stack([np.arange(n), *rounding])
+    points = pad_rows(points, values.shape[1], values.dtype, repeat=True)
     return Stored(jax.device_put(values), kernel.bounded), points
 
 
-def _fill_dense(kernel: Kernel, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
-    starts = range(0, len(rows), TILE)
-    tiles = jax.device_put([pad_rows(rows[s : s + TILE], TILE, repeat=True) for s in starts])
+class Tiled(NamedTuple):
+    """Dense rows in tiles of one size, and their (3, n) `Rounding`."""
 
-    def fill(band: int) -> None:
-        for index in range(band + 1):
-            here, there = (slice(k * TILE, (k + 1) * TILE) for k in (band, index))
-            pair = tile(kernel, tiles[band], tiles[index])
-            for target, block in zip((out[here, there], out[there, here]), pair, strict=True):
-                target[...] = np.asarray(block)[: len(target), : target.shape[1]]
-            stop_if_cancelled()
+    tiles: list[Array]
+    rounding: np.ndarray
 
-    in_parallel(fill, range(len(tiles))[::-1])
-    return np.hstack([_rounding(kernel, each) for each in tiles])[:, : len(rows)]
+    @classmethod
+    def of(cls, kernel: Kernel, rows: np.ndarray, size: int) -> Tiled:
+        starts = range(0, len(rows), size)
+        tiles = jax.device_put([pad_rows(rows[s : s + size], size, repeat=True) for s in starts])
+        return cls(tiles, np.hstack([_rounding(kernel, each) for each in tiles])[:, : len(rows)])
+
+    def fill(self, kernel: Kernel, other: Tiled, out: np.ndarray, mirror: np.ndarray) -> None:
+        """Write K(self, other) into `out`, and its transpose into `mirror`."""
+        size = len(self.tiles[0])
+
+        def fill_band(band: int) -> None:
+            for index in range(band + 1 if other is self else len(other.tiles)):
+                here, there = (slice(k * size, (k + 1) * size) for k in (band, index))
+                pair = tile(kernel, self.tiles[band], other.tiles[index])
+                for target, block in zip(
+                    (out[here, there], mirror[there, here]), pair, strict=True
+                ):
+                    target[...] = np.asarray(block)[: len(target), : target.shape[1]]
+                stop_if_cancelled()
+
+        in_parallel(fill_band, range(len(self.tiles))[::-1])
 
 
 def _fill_sparse(kernel: Kernel, rows: Any, out: np.ndarray) -> np.ndarray:

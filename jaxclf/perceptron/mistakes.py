@@ -19,10 +19,10 @@ from jax.tree_util import Partial
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused_loop
 from jaxclf.core.info import Status, first_status
+from jaxclf.core.primitives import totals
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse_rows import SparseRows
 from jaxclf.solvers.batches import shuffled
-from jaxclf.solvers.primitives import totals
 from jaxclf.solvers.sequential import add, load, repeat, sequential, store, when
 
 __all__ = ["BLOCK", "Linear", "Presentation", "State", "init", "step"]

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
 from jaxclf.core.arrays import Array, matmul
-from jaxclf.solvers.primitives import at, overwrite
+from jaxclf.core.primitives import at, overwrite
 
 __all__ = ["Tiles", "cho_solve", "cholesky", "matvec", "reader", "room", "store"]
 

@@ -8,7 +8,7 @@ from jaxclf.svm.engine import solve_table
 from jaxclf.svm.job import Job
 from jaxclf.svm.model import KernelModel
 from jaxclf.svm.packing import pack
-from jaxclf.svm.source import Source
+from jaxclf.svm.source import source_for
 from jaxclf.svm.table import Table
 
 
@@ -18,6 +18,6 @@ def fit(job: Job, progress: bool) -> tuple[KernelModel, Info]:
         leaders = given[0] if table.duplicates is None else table.duplicates.leader[given[0]]
         warm = {m: (leaders, beta) for m, beta in enumerate(given[1].T)}
 
-    source_for, dtype = functools.partial(Source.of, job, table), working_dtype(job.data.X)
-    solutions, info = solve_table(job, table, source_for, dtype, warm, progress)
+    source, dtype = functools.partial(source_for, job, table), working_dtype(job.data.X)
+    solutions, info = solve_table(job, table, source, dtype, warm, progress)
     return pack(job, table, solutions), info

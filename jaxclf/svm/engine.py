@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxclf.core.arrays import bucket, round_up
+from jaxclf.core.arrays import bucket
 from jaxclf.core.certify import may_be_rounding, with_enough_digits
 from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve
-from jaxclf.core.members import stack_rows
 from jaxclf.core.platform import platform
 from jaxclf.core.threads import in_parallel, worker_count
 from jaxclf.solvers.qp import lockstep
@@ -24,15 +23,15 @@ from jaxclf.solvers.qp.state import QP, Outcome
 from jaxclf.svm.duplicates import Opposites
 from jaxclf.svm.job import Job, cast
 from jaxclf.svm.reading import Solution, certified, constant_fit, info_of, polished, read
-from jaxclf.svm.source import Source
+from jaxclf.svm.source import QUEUE_VARIABLES, PairSource, Source
 from jaxclf.svm.table import Table
 
 __all__ = ["solve_table"]
 
-_VARIABLES_PER_QUEUE = 2**15
 _FEW_VALUES = 2**22  # Programs of this many kernel values in all are not worth threads.
-# A program gets a smaller size of its own, to be compiled, if that is this many times smaller.
-_SMALLER, _SMALL = 3, 256
+# A program gets a smaller size of its own, to be compiled, if that is this many times smaller,
+# and the padding that it spares is this share of all rows.
+_SMALLER, _SMALL, _SAVED_SHARE = 3, 128, 0.5
 # SMO crawls if it needs more steps than these, in all or for each row. Float64 can pivot instead.
 _CRAWL, _CRAWL_PER_ROW = 500_000, 100
 
@@ -43,7 +42,7 @@ type Starts = Mapping[int, tuple[np.ndarray, np.ndarray]]
 def solve_table(
     job: Job,
     table: Table,
-    source_for: Callable[[np.ndarray, np.dtype], Source],
+    source_for: Callable[[np.ndarray, np.dtype], Source | PairSource],
     dtype: np.dtype,
     starts: Starts | None = None,
     progress: bool = False,
@@ -77,7 +76,7 @@ def solve_table(
 def _solve_programs(
     job: Job,
     table: Table,
-    source: Source,
+    source: Source | PairSource,
     programs: np.ndarray,
     starts: Starts | None,
     progress: bool,
@@ -86,48 +85,44 @@ def _solve_programs(
     lengths = np.array([len(table.rows[p]) for p in programs])
     threaded = len(programs) * bucket(int(lengths.max())) ** 2 > _FEW_VALUES
     workers = min(worker_count(), len(programs)) if threaded else 1
-    plan = [
-        (queue, length, size)
-        for group, size in _by_size(lengths, source.shared)
-        for queue, length in _queues(programs[group], size, source, workers)
-    ]
+    plan = []
+    for group, size in _by_size(lengths, source.shared):
+        queues = source.queues(programs[group], size, workers)
+        plan += [(queue, _padded_length(queues, size), size) for queue in queues]
 
     def solve_queue(task: tuple[np.ndarray, int, int]) -> list[Solution]:
-        shown = progress and len(programs) == 1
-        return _solve_queue(job, table, source, *task, workers, starts, shown)
+        own, shown = source.for_queue(task[0]), progress and len(programs) == 1
+        return _solve_queue(job, table, own, *task, workers, starts, shown)
 
-    if workers == 1 and len(plan) == 1:
-        results = [solve_queue(plan[0])]
-    else:
-        results = in_parallel(solve_queue, plan, progress=progress)
+    results = in_parallel(solve_queue, plan, progress=progress and len(plan) > 1, most=workers)
     found = dict(zip(chain(*(task[0].tolist() for task in plan)), chain(*results), strict=True))
     return [found[program] for program in programs.tolist()]
 
 
 def _by_size(lengths: np.ndarray, shared: bool) -> Iterator[tuple[np.ndarray, int]]:
-    """Groups of positions in `lengths`, the longest first, and the size that each is padded to."""
+    """Groups of positions in `lengths`, the longest first, and the size that each is padded to.
+
+    Each size is compiled, so the shorter programs get their own only if that saves much work.
+    """
     left = np.argsort(-lengths, kind="stable")
+    work = lengths.sum()
     while len(left):
         size = bucket(int(lengths[left[0]]))
         if not shared and 64 < size <= 512 and lengths[left[0]] <= size * 3 // 4:
             size = size * 3 // 4  # A small program's work grows as the square of its padded size.
-        count = (lengths[left] > size / _SMALLER).sum() if size > _SMALL else len(left)
+        saved = np.arange(len(left), 0, -1) * (size - np.maximum(lengths[left], _SMALL))
+        saved *= _SMALLER * lengths[left] <= size
+        count = saved.argmax() if saved.max() > _SAVED_SHARE * work else len(left)
         yield left[:count], size
         left = left[count:]
 
 
-def _queues(
-    programs: np.ndarray, size: int, source: Source, workers: int
-) -> list[tuple[np.ndarray, int]]:
-    """Queues, and the length that they are all padded to."""
-    if platform().is_cpu:
-        count = 1 + len(programs) * size // _VARIABLES_PER_QUEUE
-    else:
-        width, dtype = source.points.shape[1], source.points.dtype
-        lanes = source.sizes(size, workers).lanes(width, source.cache_mb / workers, dtype)
-        count = -(-len(programs) // lanes)
-    count = min(round_up(count, workers), len(programs))
-    return [(programs[first::count], -(-len(programs) // count)) for first in range(count)]
+def _padded_length(queues: list[np.ndarray], size: int) -> int:
+    """One length for all, which other fits are likely to have too."""
+    length = max(map(len, queues))
+    if length == 1 or not platform().is_cpu:
+        return length
+    return max(length, min(bucket(length, 16), QUEUE_VARIABLES // size))
 
 
 def _solve_queue(
@@ -141,9 +136,8 @@ def _solve_queue(
     starts: Starts | None,
     progress: bool,
 ) -> list[Solution]:
-    dtype, padded = source.points.dtype, np.resize(queue, length)
-    own, real = stack_rows([table.rows[p] for p in padded], size)
-    box = table.box(job, padded, own, real, dtype)
+    dtype, (own, real, places) = source.dtype, source.arranged([table.rows[p] for p in queue], size)
+    box = table.box(job, queue, own, real, dtype)
     opposites = Opposites.among(box, None if table.twins is None else table.twins[own])
     start = cancelled = None
     if table.twins is not None and table.duplicates is not None:
@@ -154,7 +148,7 @@ def _solve_queue(
         if starts is not None:
             start += [
                 np.bincount(*starts[p], len(table.y))[rows]
-                for p, rows in zip(padded, own, strict=True)
+                for p, rows in zip(queue, own, strict=True)
             ]
         start = opposites.shift(cast(box, np.float64).feasible(start))
     solver: Any = qp_queue if platform().is_cpu or length == 1 else lockstep
@@ -172,21 +166,20 @@ def _solve_queue(
     )
 
     def run(problems: QP) -> Outcome:
-        places = None if source.shared else source.place[own]
-        problem = qp_queue.Queue(problems, places, np.int32(len(queue)))
+        problem = qp_queue.Queue.padded(problems, places, length)
         state = solve(solver.init, solver.step, problem, progress=progress)
-        return Outcome(*map(np.asarray, state.outcomes))
+        return Outcome(*(np.asarray(each)[: len(queue)] for each in state.outcomes))
 
     def run_closely(change: Box) -> Outcome:
         zeros = None if start is None else np.zeros_like(start)
         return run(replace(shared, box=change, start=zeros, tol=shared.tol / 3))
 
     outcomes = run(replace(shared, box=opposites.shifted_box()))
-    solutions, known = read(job, table, source, own, opposites, outcomes, len(queue))
+    solutions, known = read(job, table, source, own, opposites, outcomes)
     if dtype == np.float32:
         other = polished(solutions, known, box, job.tol, run_closely)
     else:
         other = constant_fit(solutions, outcomes, box)
     if other is None:
         return solutions
-    return certified(solutions, read(job, table, source, own, *other, len(queue))[0])
+    return certified(solutions, read(job, table, source, own, *other)[0])

@@ -12,12 +12,12 @@ from jaxclf.core.compiled import compiled
 from jaxclf.core.digits import is_far, is_far_from, precisely
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
+from jaxclf.core.primitives import scramble
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import is_sparse, traceable
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.sparse import SparseVectors, sparse_matmul
 from jaxclf.kernels.standard import Linear, Precomputed
-from jaxclf.solvers.primitives import scramble
 from jaxclf.svm.few_rows import HostCopy, is_little_work
 from jaxclf.svm.layouts import PlainLayout
 

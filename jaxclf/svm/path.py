@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, pairwise
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,7 +22,7 @@ from jaxclf.svm.job import Job
 from jaxclf.svm.packing import pack
 from jaxclf.svm.reading import Solution, entries_of
 from jaxclf.svm.soft_margin import SoftMargin
-from jaxclf.svm.source import Source
+from jaxclf.svm.source import Source, source_for
 from jaxclf.svm.table import Table
 
 __all__ = ["CostPath"]
@@ -66,12 +67,12 @@ class CostPath:
         large = values.max() * train.max() > _LARGE_COST
         dtype = np.dtype(np.float64) if large else working_dtype(data.X)
         programs = np.arange(len(table.rows))
-        sources: list[Source] = []
+        sources: list[Any] = []
 
-        def source_for(_: np.ndarray, dtype: np.dtype) -> Source:
+        def source(_: np.ndarray, dtype: np.dtype) -> Source:
             if not sources or sources[0].points.dtype != dtype:
                 sources.clear()
-                sources.append(Source.of(job, table, programs, dtype, len(values)))
+                sources.append(source_for(job, table, programs, dtype, len(values)))
             return sources[0]
 
         # The first stage starts from zero as the others do from β, so that they compile once.
@@ -79,7 +80,7 @@ class CostPath:
         starts = dict.fromkeys(range(len(table.rows)), nothing) if len(values) > 1 else None
         for value, following in pairwise([*values, values[-1]]):
             job = job._replace(formulation=SoftMargin(value))
-            solutions, info = solve_table(job, table, source_for, dtype, starts)
+            solutions, info = solve_table(job, table, source, dtype, starts)
             starts = {p: _next_start(each, following / value) for p, each in enumerate(solutions)}
             dtype = sources[0].points.dtype  # A larger C needs no fewer digits.
             stages.append([each._replace(start=nothing) for each in solutions])
@@ -114,7 +115,7 @@ def _scores(
     solutions, K = list(chain(*stages)), np.asarray(source.kernel.values)
     support, number, value = entries_of(solutions)
     starts = np.searchsorted(number, np.arange(len(solutions) + 1))
-    coef = csr_array((value, source.place[support], starts), (len(solutions), len(K)))
+    coef = csr_array((value, source.place[support], starts), (len(solutions), K.shape[1]))
     bands = np.array_split(source.place[rows], len(rows) // _BAND + 1)
     scores = np.hstack([coef @ np.ascontiguousarray(K[band].T) for band in bands])
     scores += np.array([solution.bias for solution in solutions])[:, None]

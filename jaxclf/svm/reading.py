@@ -54,9 +54,8 @@ def read(
     rows: np.ndarray,
     opposites: Opposites,
     outcomes: Outcome,
-    count: int,
 ) -> tuple[list[Solution], Outcome]:
-    """The first `count` members' coefficients as the model will hold them, and their verdicts.
+    """The members' coefficients as the model will hold them, and their verdicts.
 
     The outcomes come back too, in float64, with the residuals that the certificate computed afresh.
     """
@@ -79,7 +78,7 @@ def read(
 
     def recompute(doubtful: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         hopeless = outcomes.status >= Status.OVERFLOW
-        for m in np.flatnonzero((doubtful.any(1) & ~hopeless)[:count]):
+        for m in np.flatnonzero(doubtful.any(1) & ~hopeless):
             vectors = support[parts[m]], coef[parts[m]]
             exact, error = source.rescore(job, table, rows[m, doubtful[m]], *vectors)
             # These scores are exact, and a row's worst rounding seldom meets the worst violation.
@@ -101,7 +100,7 @@ def read(
         for part, b, own, start, *rest in zip(
             parts, bias.astype(dtype), rows, usable, *facts, strict=True
         )
-    ][:count]
+    ]
     return solutions, outcomes._replace(residuals=box.target - scores, allowance=2 * errors)
 
 

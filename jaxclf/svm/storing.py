@@ -18,10 +18,11 @@ from jaxclf.solvers.qp.state import WHOLE
 from jaxclf.svm.job import Job
 from jaxclf.svm.table import Table
 
-__all__ = ["rows_to_store"]
+__all__ = ["is_quicker_in_groups", "rows_to_store"]
 
 # For each value.
 _COMPUTE, _PER_FEATURE, _WRITE, _LOOK_UP = 1.0, 0.03, 1.0, 0.8
+_FIRST_TOUCH = 2.5  # From 0.3, for memory that was freed a moment ago, to 5 in a virtual machine.
 _SPARSE_COMPUTE, _PER_ENTRY = 5.0, 0.13
 # For all values: with less, storing never pays, and a trial does not repay its compilation.
 _WORTH_STORING, _WORTH_A_TRIAL = 1e7, 1.5e8
@@ -53,6 +54,12 @@ def rows_to_store(
     if needed > min(share, _MOST):
         return None
     return points if cost <= sparse_cost else _as_csr(points)
+
+
+def is_quicker_in_groups(rows: Any, waste: float) -> bool:
+    """Whether computing this share of values in vain beats touching a whole matrix's memory."""
+    dense = isinstance(rows, np.ndarray)
+    return dense and waste * (_COMPUTE + _PER_FEATURE * rows.shape[1]) < 2 * _FIRST_TOUCH
 
 
 def _support_share(

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, namespace
+from jaxclf.core.primitives import maxima, take
 from jaxclf.core.pytree import pytree
-from jaxclf.solvers.primitives import maxima, take
 
 
 @pytree

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, lenient, matmul, pad_rows, round_up
 from jaxclf.core.lanes import most_in_any_lane
+from jaxclf.core.primitives import at, chunks_in
 from jaxclf.core.pytree import pytree
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.products import kernel_matmul, weighted_sum
 from jaxclf.solvers import tiled
 from jaxclf.solvers.face import BLUR, is_blurred
 from jaxclf.solvers.implicit import conjugate_gradients, differentiable
-from jaxclf.solvers.primitives import at, chunks_in
 from jaxclf.solvers.qp.box import Box
 from jaxclf.solvers.qp.state import Outcome
 

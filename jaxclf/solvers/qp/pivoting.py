@@ -13,8 +13,8 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused, fused_loop
+from jaxclf.core.primitives import at, maxima, position, tagged, totals
 from jaxclf.kernels.products import weighted_sum
-from jaxclf.solvers.primitives import at, maxima, position, tagged, totals
 from jaxclf.solvers.qp.box import Box, midpoint
 
 __all__ = ["finish_block", "pivot_block"]

@@ -5,16 +5,16 @@ memory. Each step is still short, so a queue can be interrupted like any solver.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import Status, first_status
+from jaxclf.core.primitives import at, overwrite, take
 from jaxclf.core.pytree import pytree
-from jaxclf.solvers.primitives import at, overwrite, take
 from jaxclf.solvers.qp import solver as qp
 from jaxclf.solvers.qp.state import Outcome
 
@@ -29,6 +29,15 @@ class Queue:
     problems: qp.QP
     rows: Array | None
     count: Array
+
+    @classmethod
+    def padded(cls, problems: qp.QP, rows: Array | None, length: int) -> Queue:
+        """The queue of all these concrete problems, repeated up to `length`."""
+        count = len(problems.box.target)
+        own = problems.box, problems.start, problems.cancelled, rows
+        box, start, cancelled, rows = jax.tree.map(lambda a: a[np.arange(length) % count], own)
+        problems = replace(problems, box=box, start=start, cancelled=cancelled)
+        return cls(problems, rows, np.int32(count))
 
     def __getitem__(self, index: Array) -> qp.QP:
         shared = self.problems
@@ -78,7 +87,13 @@ def step(queue: Queue, state: State) -> State:
     problem, cache = queue[state.solved], state.current.cache
     old = _or_restart(problem, _without_rows(state.current))
     current = qp.step(problem, replace(old, cache=replace(old.cache, values=cache.values)))
-    return State(current, *_record(state.outcomes, Outcome.of(current), state.solved, queue.count))
+    outcomes = jax.tree.map(
+        lambda each, one: overwrite(each, state.solved, one[None]),
+        state.outcomes,
+        Outcome.of(current),
+    )
+    solved = state.solved + (current.status != Status.RUNNING.value)
+    return State(current, outcomes, solved, first_status((solved == queue.count, Status.CONVERGED)))
 
 
 def _without_rows(state: qp.State) -> qp.State:
@@ -92,10 +107,3 @@ def _or_restart(problem: qp.QP, state: qp.State) -> qp.State:
     return jax.tree.map(
         lambda *both: jnp.where(finished, *both), _without_rows(qp.init(problem)), state
     )
-
-
-@fused
-def _record(outcomes: Outcome, latest: Outcome, solved: Array, count: Array) -> tuple[Any, ...]:
-    outcomes = jax.tree.map(lambda each, one: overwrite(each, solved, one[None]), outcomes, latest)
-    solved += latest.status != Status.RUNNING.value
-    return outcomes, solved, first_status((solved == count, Status.CONVERGED))

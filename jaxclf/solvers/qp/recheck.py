@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, round_up
+from jaxclf.core.primitives import at, chunks_in, largest_first, put, scramble, take
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.rescoring import tile_error, tile_sums
-from jaxclf.solvers.primitives import at, chunks_in, largest_first, put, scramble, take
 from jaxclf.solvers.qp.shards import ONE_DEVICE, Shards
 
 __all__ = ["recheck"]

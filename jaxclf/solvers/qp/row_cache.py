@@ -7,9 +7,7 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, thin_matmul
 from jaxclf.core.fuse import fused
-from jaxclf.core.pytree import pytree, static
-from jaxclf.kernels.base import Kernel
-from jaxclf.solvers.primitives import (
+from jaxclf.core.primitives import (
     at,
     chunks_in,
     largest_first,
@@ -19,6 +17,8 @@ from jaxclf.solvers.primitives import (
     take,
     totals,
 )
+from jaxclf.core.pytree import pytree, static
+from jaxclf.kernels.base import Kernel
 
 _READ = 8  # Cached rows that one pass adds up.
 #: From this width on, kernel values are most of the solver's work.

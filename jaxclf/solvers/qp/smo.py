@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused, fused_loop
-from jaxclf.solvers.primitives import at, bits, maxima, overwrite, position, tagged, with_position
+from jaxclf.core.primitives import at, bits, maxima, overwrite, position, tagged, with_position
 from jaxclf.solvers.qp.box import Box, midpoint
 
 

@@ -12,13 +12,14 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import first_status
 from jaxclf.core.platform import platform
+from jaxclf.core.primitives import PASS, at, put, scramble, take, totals, weighted_rows
 from jaxclf.kernels.products import weighted_sum
-from jaxclf.solvers.primitives import at, put, scramble, take, totals
 from jaxclf.solvers.qp.box import Box
 from jaxclf.solvers.qp.pivoting import finish_block
 from jaxclf.solvers.qp.row_cache import RowCache
@@ -116,7 +117,7 @@ def _solve_blocks(qp: QP, state: State) -> State:
     budget = min(platform().step_work, _WORK_PER_ENTRY * n**2)
     # Pivoting fuses itself, behind a branch that a fused kernel cannot hold.
     solve = _solve_block if qp.points.dtype == jnp.float64 else fused(_solve_block)
-    whole = qp.kernel.matrix(qp.points, qp.points) if size == n else None
+    whole = qp.kernel.all_pairs(qp.points) if size == n else None
 
     def solve_one(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, work, _ = carry
@@ -134,7 +135,7 @@ def _solve_blocks(qp: QP, state: State) -> State:
                 state.residuals, qp.kernel, qp.points, rows, change, urgency
             )
         else:
-            residuals, cache, batches = state.residuals - weighted_sum(K, change), state.cache, 0
+            residuals, cache, batches = state.residuals - _product(K, change), state.cache, 0
         gap, moving = gap_of(qp.box, beta, residuals), steps > state.steps
         kernel_values = n * qp.sizes.batch * jnp.float32(batches) + size**2
         work += (width + _ENTRY_WORK) * kernel_values + _UPDATE_WORK * n * size
@@ -180,6 +181,21 @@ def _solve_block(
     plain, squared = (each / len(sample) for each in totals(abs(sample), sample * sample))
     overlap = (plain + jnp.sqrt(squared)) / 2 / (trace / len(K))
     return after, change, steps + taken, travel + moved, overlap
+
+
+def _product(K: Array, vector: Array) -> Array:
+    """Of a symmetric block."""
+    if not platform().is_cpu or len(K) % PASS:
+        return weighted_sum(K, vector)
+
+    @fused
+    def product(K: Array, vector: Array, rows: Array) -> Array:
+        return weighted_rows(
+            lambda row: at(K, row), rows, take(vector, rows), jnp.zeros_like(vector)
+        )
+
+    # In a mixed order the terms cancel as they come, which keeps the partial sums small.
+    return product(K, vector, np.argsort(np.arange(len(K)) * 0.618034 % 1).astype(np.int32))
 
 
 @fused

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import Status, first_status
+from jaxclf.core.primitives import maxima, totals
 from jaxclf.kernels.rounding import Rounding
-from jaxclf.solvers.primitives import maxima, totals
 from jaxclf.solvers.qp.box import margin_between, midpoint
 from jaxclf.solvers.qp.state import QP, State
 

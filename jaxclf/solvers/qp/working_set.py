@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
-from jaxclf.solvers.primitives import largest_first, put, scramble, totals
+from jaxclf.core.primitives import largest_first, put, scramble, totals
 from jaxclf.solvers.qp.box import Box, midpoint
 from jaxclf.solvers.qp.shards import ONE_DEVICE, Shards
 

@@ -15,9 +15,9 @@ from jaxclf.core.arrays import Array, is_staged
 from jaxclf.core.compiled import compiled
 from jaxclf.core.info import Status, first_status
 from jaxclf.core.loop import solve
+from jaxclf.core.primitives import overwrite, take
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.threads import in_parallel, report, worker_count
-from jaxclf.solvers.primitives import overwrite, take
 from jaxclf.solvers.sequential import load, repeat, sequential, store
 from jaxclf.tree.splits.columns import Columns
 from jaxclf.tree.splits.criteria import DECREASE, Best, Level, Rules, tie

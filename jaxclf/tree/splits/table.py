@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array, namespace
-from jaxclf.solvers.primitives import maxima
+from jaxclf.core.primitives import maxima
 from jaxclf.solvers.sequential import add, load, repeat, sequential, store, when
 from jaxclf.tree.splits.criteria import Best, Level, Rules, combine, term, tie
 

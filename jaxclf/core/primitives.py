@@ -1,10 +1,15 @@
 """Array operations for inner loops, in the forms that XLA compiles to few, fast kernels."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxclf.core.arrays import Array
+
+#: The rows that one pass over a vector adds to it.
+PASS = 8
 
 
 def take(array: Array, rows: Array) -> Array:
@@ -30,6 +35,19 @@ def overwrite(array: Array, start: Array, values: Array) -> Array:
 def chunks_in(count: Array, size: int) -> Array:
     """How many chunks of `size` cover `count` items."""
     return jax.lax.div(count + (size - 1), jnp.asarray(size, count.dtype))
+
+
+def weighted_rows(
+    read: Callable[[Array], Array], rows: Array, weights: Array, total: Array, count: Array = None
+) -> Array:
+    """`total` plus Σ weightᵢ · read(rowᵢ), for `count` passes of `PASS` rows; by default for all."""
+    rows, weights = rows.reshape(-1, PASS), weights.reshape(-1, PASS)
+
+    def add(index: Array, total: Array) -> Array:
+        these, scales = at(rows, index), at(weights, index)
+        return total + sum(scales[k] * read(these[k]) for k in range(PASS))
+
+    return jax.lax.fori_loop(np.int32(0), len(rows) if count is None else count, add, total)
 
 
 def largest_first(values: Array, count: int) -> Array:
