@@ -44,6 +44,7 @@ def solve[Problem, State: SolverState](
     problem: Problem,
     *,
     progress: bool = False,
+    first_steps: int | None = None,
 ) -> State:
     """Apply `step` to `init(problem)` for as long as the state's status is `RUNNING`.
 
@@ -54,6 +55,7 @@ def solve[Problem, State: SolverState](
         init, step: module-level functions, or nothing compiled is reused.
         problem: a pytree of the data and of all settings.
         progress: whether to report on standard error.
+        first_steps: how many surely fit in the first chunk; by default 1, or 8 if it is small.
 
     Returns:
         The last state.
@@ -73,7 +75,7 @@ def solve[Problem, State: SolverState](
         return _solve_traced(init, step, problem)
     problem = jax.tree.map(to_device, problem)
     small = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(problem)) <= _SMALL
-    state, steps = _start(init, problem), 8 if small else 1
+    state, steps = _start(init, problem), first_steps or (8 if small else 1)
     calls = (_start, init, problem), (_advance, step, problem, state, np.int32(steps))
     programs = (function.trace(*arguments) for function, *arguments in calls)
     if checkpointer := Checkpointer.of(programs, problem):

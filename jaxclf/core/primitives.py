@@ -40,7 +40,7 @@ def chunks_in(count: Array, size: int) -> Array:
 def weighted_rows(
     read: Callable[[Array], Array], rows: Array, weights: Array, total: Array, count: Array = None
 ) -> Array:
-    """`total` plus Σ weightᵢ · read(rowᵢ), for `count` passes of `PASS` rows; by default for all."""
+    """`total` plus Σ weightᵢ · read(rowᵢ), over `count` passes of `PASS` rows, or over all."""
     rows, weights = rows.reshape(-1, PASS), weights.reshape(-1, PASS)
 
     def add(index: Array, total: Array) -> Array:

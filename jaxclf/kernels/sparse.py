@@ -18,6 +18,7 @@ from jaxclf.core.pytree import pytree
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.core.threads import in_parallel, stop_if_cancelled
 from jaxclf.kernels.base import Kernel
+from jaxclf.kernels.standard import Linear
 
 __all__ = ["SparseVectors", "SplitRows", "sparse_matmul", "squared_norms"]
 
@@ -26,6 +27,7 @@ _BLOCK = 240
 _TILE_ENTRIES = 4 * _BLOCK**2
 # A column is common if it has an entry in more than this share of the vectors.
 _COMMON = 1 / 64
+_ROWS_PER_WEIGHTS = 16  # The weights of one linear score cost as much as these rows' kernel values.
 
 
 class SplitRows(NamedTuple):
@@ -93,6 +95,16 @@ class SplitRows(NamedTuple):
 
         in_parallel(compute, range(0, len(X.norms), _BLOCK)[::-1])
 
+    def linear_scores(self, X: SplitRows, coef: np.ndarray) -> np.ndarray:
+        """X (selfᵀ coef), with the weights of a few scores at a time."""
+
+        def scores(few: np.ndarray) -> np.ndarray:
+            return X.common @ (self.common.T @ few) + X.rare @ (self.rare.T @ few)
+
+        columns = coef.reshape(len(coef), -1).astype(np.float64)
+        parts = np.array_split(columns, columns.shape[1] // 8 + 1, axis=1)
+        return np.hstack(in_parallel(scores, parts)).reshape(-1, *coef.shape[1:])
+
     def _rows(self, start: int, count: int) -> tuple[slice, Any, Any]:
         rows = slice(start, start + count)
         if count >= len(self.norms):  # A slice would copy.
@@ -140,6 +152,8 @@ def sparse_matmul(kernel: Kernel, X: Any, vectors: SparseVectors, coef: Array) -
     """K(X, vectors) @ coef, for dense or sparse, concrete or traced `X`."""
     if is_sparse(X) and namespace(kernel, X, vectors, coef) is np and hasattr(X, "tocsr"):
         coef, scores = np.asarray(coef), np.zeros((X.shape[0], *coef.shape[1:]))
+        if type(kernel) is Linear and X.shape[0] > _ROWS_PER_WEIGHTS * (coef.size // len(coef)):
+            return vectors.split.linear_scores(vectors.split.alike(X), coef)
 
         def score(own: slice, theirs: slice, values: np.ndarray) -> None:
             scores[theirs] += values.T @ coef[own]

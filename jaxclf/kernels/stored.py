@@ -91,6 +91,7 @@ def room_for(size: int, dtype: np.dtype) -> np.ndarray:
 def stored(kernel: Kernel, rows: Any, size: int, dtype: np.dtype) -> tuple[Stored, np.ndarray]:
     """The kernel on dense or SciPy `rows`, and its points, both padded to `size`."""
     n, values = rows.shape[0], room_for(size, dtype)
+    values[n:] = 0
     if isinstance(rows, np.ndarray):
         tiled = Tiled.of(kernel, rows, TILE)
         tiled.fill(kernel, tiled, values[:n, :n], values[:n, :n])
@@ -99,9 +100,12 @@ def stored(kernel: Kernel, rows: Any, size: int, dtype: np.dtype) -> tuple[Store
 
 
 def adopted(kernel: Kernel, values: np.ndarray, rounding: np.ndarray) -> tuple[Stored, np.ndarray]:
-    """As `stored`, from values whose first n rows and columns are filled in."""
+    """As `stored`, from values whose first n rows and columns are filled in.
+
+    Padding repeats the last point, so the kernel never uses later rows.
+    """
     n = rounding.shape[1]
-    values[:n, n:] = 0  # Padding repeats the last point, so later rows are never read.
+    values[:n, n:] = 0
     points = np.column_stack([np.arange(n), *rounding])
     points = pad_rows(points, values.shape[1], values.dtype, repeat=True)
     return Stored(jax.device_put(values), kernel.bounded), points

@@ -32,6 +32,7 @@ from jaxclf.linear.sparse_design import sparse_design
 from jaxclf.solvers.implicit import is_differentiated
 from jaxclf.solvers.newton import solver as newton
 from jaxclf.solvers.newton.designs import Dense, span
+from jaxclf.solvers.newton.hessian import is_factorised
 from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.terms import Absolute
 
@@ -91,9 +92,11 @@ def fit_exactly(
         problem = _with_rounding(problem, own, dtype if staged else np.float64)
         if staged and settings.tol is None:
             problem = _stricter_for_derivatives(problem, objective)
-        impatient = in_rows and not staged
+        # Where conjugate gradients crawl, a second attempt can have a basis or a factorisation.
+        expandable = stored and n * d <= FEW_CELLS and not (careful or is_factorised(objective))
+        impatient = (in_rows or expandable) and not staged
         if impatient:
-            most = min(problem.max_steps // 2, _ROW_SPACE_STEPS)
+            most = min(problem.max_steps // 2, _ROW_SPACE_STEPS if in_rows else np.inf)
             problem = replace(problem, max_steps=_cast(most, dtype))
         # A basis certifies nearly dependent columns better than a repair does, so it comes first.
         repairs = careful or staged or dtype == np.float32

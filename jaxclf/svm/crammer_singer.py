@@ -189,7 +189,7 @@ def _design(
     """The rows as the solver takes them, and the kernel and points that give those products."""
     if sparse:
         matrix, points = stored(kernel, X, rows, dtype)
-        return Gram(matrix.values), matrix, points
+        return Gram(np.asarray(matrix.values)[:rows]), matrix, points
     points = pad_rows(dense(X), rows, dtype, origin, repeat=True)
     if isinstance(kernel, Precomputed):
         return Gram(pad_rows(points.T, rows)), kernel, np.arange(rows, dtype=dtype)[:, None]

@@ -83,18 +83,18 @@ class Opposites(NamedTuple):
 
     Attributes:
         box: the programs, one a row, as they were stated.
-        offset: a β with Kβ = 0 and Σβ = 0 for each.
+        offset: a β with Kβ = 0 and Σβ = 0 for each; None for zeros.
     """
 
     box: Box
-    offset: np.ndarray
+    offset: np.ndarray | None
 
     @classmethod
     def among(cls, box: Box, point: np.ndarray | None) -> Opposites:
         """`point` has the same number wherever the variables' points are equal."""
-        offset = np.zeros(box.target.shape)
         if point is None or box.epsilon is not None or box.group is not None:
-            return cls(box, offset)
+            return cls(box, None)
+        offset = np.zeros(box.target.shape)
         for own, same, *bounds in zip(offset, point, box.lower, box.upper, strict=True):
             down, up = (np.bincount(same, abs(bound))[same] for bound in bounds)
             both = np.flatnonzero((down > 0) & (up > 0) & (down + up < np.inf))
@@ -106,10 +106,13 @@ class Opposites(NamedTuple):
         return replace(self.box, lower=self.shift(self.box.lower), upper=self.shift(self.box.upper))
 
     def shift(self, beta: np.ndarray) -> np.ndarray:
-        return (beta - self.offset).astype(self.box.target.dtype)
+        shifted = beta if self.offset is None else beta - self.offset
+        return shifted.astype(self.box.target.dtype, copy=False)
 
     def restore(self, shifted: np.ndarray) -> np.ndarray:
         """The inverse of `shift`, in float64, which keeps a variable exactly at its bound."""
+        if self.offset is None:
+            return shifted.astype(np.float64)
         beta = np.clip(shifted + self.offset, self.box.lower, self.box.upper)
         for bound in (self.box.lower, self.box.upper):
             beta = np.where(shifted == self.shift(bound), bound, beta)

@@ -28,6 +28,7 @@ from jaxclf.svm.table import Table
 
 __all__ = ["solve_table"]
 
+_FIRST_CHUNK = 2**23  # The kernel values of as many steps as surely end within a second.
 _FEW_VALUES = 2**22  # Programs of this many kernel values in all are not worth threads.
 # A program gets a smaller size of its own, to be compiled, if that is this many times smaller,
 # and the padding that it spares is this share of all rows.
@@ -140,7 +141,7 @@ def _solve_queue(
     box = table.box(job, queue, own, real, dtype)
     opposites = Opposites.among(box, None if table.twins is None else table.twins[own])
     start = cancelled = None
-    if table.twins is not None and table.duplicates is not None:
+    if opposites.offset is not None and table.duplicates is not None:
         evenness = table.duplicates.evenness(job.data.weight)
         cancelled = (opposites.offset * evenness[own]).astype(dtype)
     if starts is not None or box.sums is not None:
@@ -167,7 +168,8 @@ def _solve_queue(
 
     def run(problems: QP) -> Outcome:
         problem = qp_queue.Queue.padded(problems, places, length)
-        state = solve(solver.init, solver.step, problem, progress=progress)
+        first = max(_FIRST_CHUNK // size**2, 1)
+        state = solve(solver.init, solver.step, problem, progress=progress, first_steps=first)
         return Outcome(*(np.asarray(each)[: len(queue)] for each in state.outcomes))
 
     def run_closely(change: Box) -> Outcome:

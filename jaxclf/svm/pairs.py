@@ -12,7 +12,7 @@ import numpy as np
 from jaxclf.core.arrays import bucket, round_up
 from jaxclf.core.threads import in_parallel
 from jaxclf.kernels.base import Kernel
-from jaxclf.kernels.stored import Stored, Tiled, adopted, room_for
+from jaxclf.kernels.stored import TILE, Stored, Tiled, adopted, room_for
 
 __all__ = ["Groups", "PairMatrices"]
 
@@ -52,9 +52,14 @@ class Groups(NamedTuple):
         """The most values that are held at a time."""
         return int(self.rows @ self.rows) + workers * self.size**2
 
-    def waste(self) -> float:
+    @property
+    def tile(self) -> int:
+        """Large tiles take fewer calls, but small ones less padding."""
+        return TILE if self.waste(TILE) < self.waste(_TILE) + 0.1 else _TILE
+
+    def waste(self, tile: int) -> float:
         """The values that are computed for padding, for each one that is needed."""
-        return float((-(-self.rows // _TILE) * _TILE).sum() / self.rows.sum()) ** 2 - 1
+        return float((-(-self.rows // tile) * tile).sum() / self.rows.sum()) ** 2 - 1
 
 
 class PairMatrices(NamedTuple):
@@ -70,7 +75,10 @@ class PairMatrices(NamedTuple):
         """From points that are sorted by group."""
 
         def prepare(points: np.ndarray) -> tuple[Tiled, np.ndarray]:
-            rows, own = Tiled.of(kernel, points, _TILE), np.empty((len(points),) * 2, points.dtype)
+            rows, own = (
+                Tiled.of(kernel, points, groups.tile),
+                np.empty((len(points),) * 2, points.dtype),
+            )
             rows.fill(kernel, rows, own, own)
             return rows, own
 

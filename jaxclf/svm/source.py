@@ -32,6 +32,7 @@ class Source(NamedTuple):
     Attributes:
         shared: whether each program is on all these points, in their order.
         cache_mb: the memory that is left to the solver.
+        width: that of the rows of a stored matrix.
     """
 
     kernel: Kernel
@@ -39,6 +40,7 @@ class Source(NamedTuple):
     place: np.ndarray
     shared: bool
     cache_mb: float
+    width: int = 0
 
     @property
     def dtype(self) -> np.dtype:
@@ -47,7 +49,7 @@ class Source(NamedTuple):
     def sizes(self, rows: int, workers: int) -> Sizes:
         """For programs of up to `rows` rows, of which `workers` are solved at a time."""
         if isinstance(self.kernel, Stored):
-            return Sizes.stored(rows, self.dtype)
+            return Sizes.stored(rows, self.width, self.dtype)
         return Sizes.of(rows, self.points.shape[1], self.cache_mb, self.dtype, sharers=workers)
 
     def queues(self, programs: np.ndarray, size: int, workers: int) -> list[np.ndarray]:
@@ -105,7 +107,8 @@ class PairSource(NamedTuple):
 
     def for_queue(self, queue: np.ndarray) -> Source:
         matrix, points, place = self.matrices.joint(*self.sides[queue[0]])
-        return Source(replace(matrix, runs=2), points, place[self.place], False, 0)
+        width = self.matrices.rows[0].tiles[0].shape[1]
+        return Source(replace(matrix, runs=2), points, place[self.place], False, 0, width)
 
 
 def source_for(
@@ -137,12 +140,13 @@ def source_for(
         if rows is None:
             kernel, points = kernel.lifted(points)
             return Source(kernel, to_device(points), place, shared, budget)
-        if groups and (size**2 > room or is_quicker_in_groups(rows, groups.waste())):
+        if groups and (size**2 > room or is_quicker_in_groups(rows, groups.waste(groups.tile))):
             sides = np.sort(groups.group[np.transpose(job.members)])
             return PairSource(PairMatrices.of(kernel, points[: len(order)], groups), place, sides)
     matrix, points = stored(kernel, rows, size, dtype)
     left = max(budget - size**2 * dtype.itemsize / 2**20, 0)
-    return Source(replace(matrix, runs=1 if shared else 2 * by_pairs), points, place, shared, left)
+    matrix = replace(matrix, runs=1 if shared else 2 * by_pairs)
+    return Source(matrix, points, place, shared, left, rows.shape[1])
 
 
 def _groups(job: Job, table: Table) -> Groups | None:

@@ -11,6 +11,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 import jaxclf as jc
+from jaxclf.linear import fitting
 
 pytestmark = pytest.mark.optimised
 
@@ -233,3 +234,14 @@ def test_partly_separable_classes_are_certified_without_chasing_the_separated_ro
         _, least = jc.linear.fit_logistic(X[rest, :-1], y[rest], C=np.inf)
     assert info.converged and info.steps <= 64
     assert info.objective == pytest.approx(least.objective, rel=2e-4)
+
+
+def test_conjugate_gradients_that_crawl_give_way_to_a_factorisation(monkeypatch):
+    monkeypatch.setattr(fitting, "_NARROW", 0)
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random_array((300, 100), density=0.03, rng=rng).tocsr()
+    y, weight = rng.integers(3, size=300), 10 ** rng.uniform(-3, 3, 300)
+    options = {"C": 3.0, "sample_weight": weight, "max_steps": 150}
+    _, info = jc.svm.fit_crammer_singer(X, y, **options)
+    _, expected = jc.svm.fit_crammer_singer(X.toarray(), y, **options)
+    assert info.converged and info.objective == pytest.approx(expected.objective, rel=1e-4)

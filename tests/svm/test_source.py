@@ -7,7 +7,7 @@ from sklearn import svm
 
 import jaxclf as jc
 from jaxclf.selection import cross_validate, grid_search, log_loss
-from jaxclf.svm import engine, source, storing
+from jaxclf.svm import engine, pairs, source, storing
 
 ONE_VS_ONE = jc.multiclass.one_vs_one(jc.svm.fit)
 
@@ -69,6 +69,32 @@ def test_dense_rows_of_mostly_zeros_are_multiplied_as_sparse_ones(matrices):
     fitted = jc.svm.fit(X, y, kernel=jc.kernels.RBF(0.1))
     assert matrices == [(1152, True)]
     assert_libsvms_scores(*fitted, X, y, gamma=0.1)
+
+
+@pytest.mark.parametrize("counts", [[130, 0, 90, 1, 200, 60, 110, 45] * 3, [300] * 7 + [520]])
+def test_pairs_on_matrices_of_two_groups_equal_libsvms(matrices, monkeypatch, counts):
+    monkeypatch.setattr(pairs, "_GROUP_ROWS", 256)
+    random = np.random.default_rng(0)
+    y = random.permutation(np.repeat(np.arange(len(counts)), counts))
+    X = random.normal(size=(len(y), 100)) + 0.2 * random.normal(size=(len(counts), 100))[y] + 1e4
+    joints, joint = [], pairs.PairMatrices.joint
+    monkeypatch.setattr(pairs.PairMatrices, "joint", lambda *a: joints.append(a[1:]) or joint(*a))
+    monkeypatch.setattr(source, "rows_to_store", lambda *a: a[4])
+    fitted = ONE_VS_ONE(X, y, kernel=jc.kernels.RBF(0.01), C=2.0, cache_mb=24)
+    assert len(set(joints)) > 10 and not matrices
+    assert_libsvms_scores(*fitted, X, y, 1e4, gamma=0.01, C=2.0)
+
+
+def test_a_class_without_weight_has_no_rows_in_any_group(monkeypatch):
+    monkeypatch.setattr(pairs, "_GROUP_CLASSES", 2)
+    monkeypatch.setattr(pairs, "_TILE", 32)
+    y = np.arange(600) % 20
+    X = np.random.default_rng(0).normal(size=(600, 100)) + y[:, None] % 5
+    options = {"kernel": jc.kernels.RBF(0.01), "sample_weight": 1.0 * (y % 7 != 0)}
+    monkeypatch.setattr(source, "rows_to_store", lambda *a: None)
+    expected = jc.decision_function(ONE_VS_ONE(X, y, **options)[0], X)
+    monkeypatch.setattr(source, "rows_to_store", lambda *a: a[4])
+    assert_allclose(jc.decision_function(ONE_VS_ONE(X, y, **options)[0], X), expected, atol=2e-3)
 
 
 def test_a_small_pair_is_not_padded_to_the_largest(monkeypatch):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array, thin_matmul
 from jaxclf.core.fuse import fused
 from jaxclf.core.primitives import (
+    PASS,
     at,
     chunks_in,
     largest_first,
@@ -16,11 +17,11 @@ from jaxclf.core.primitives import (
     scramble,
     take,
     totals,
+    weighted_rows,
 )
 from jaxclf.core.pytree import pytree, static
 from jaxclf.kernels.base import Kernel
 
-_READ = 8  # Cached rows that one pass adds up.
 #: From this width on, kernel values are most of the solver's work.
 COSTLY_WIDTH = 384
 _LARGE_BLOCK = 512  # A smaller one is computed too quickly to repay compiling a second way.
@@ -69,11 +70,7 @@ class RowCache:
         known, slots, used, reads, batches, owed, priority = replace(self, values=None)._plan(
             rows, change, wanted
         )
-        order = largest_first(used, len(rows)).reshape(-1, _READ)
-
-        def read(index: Array, total: Array) -> Array:
-            scales, places = take(known, at(order, index)), take(slots, at(order, index))
-            return total - sum(scales[k] * at(self.values, places[k]) for k in range(_READ))
+        order = largest_first(used, len(rows))
 
         def fill(_: Array, state: tuple[Array, RowCache, Array]) -> tuple[Array, RowCache, Array]:
             total, cache, priority = state
@@ -82,7 +79,8 @@ class RowCache:
             total -= thin_matmul(take(owed, new)[None], values)[0]
             return total, cache._with(new, values), put(priority, new, -jnp.inf)
 
-        total = jax.lax.fori_loop(0, reads, read, total)
+        cached = take(slots, order), -take(known, order)
+        total = weighted_rows(lambda slot: at(self.values, slot), *cached, total, reads)
         total, cache, _ = jax.lax.fori_loop(0, batches, fill, (total, self, priority))
         return total, cache, batches
 
@@ -112,7 +110,7 @@ class RowCache:
         hits, misses = totals(known != 0, owed != 0)
         # In a mixed order the terms cancel as they come, which keeps the partial sums small.
         priority = jnp.where(owed != 0, 2 + scramble(len(change)), wanted - 10 * cached)
-        known, counts = take(known, rows), (chunks_in(hits, _READ), chunks_in(misses, self.batch))
+        known, counts = take(known, rows), (chunks_in(hits, PASS), chunks_in(misses, self.batch))
         return known, take(self.slot, rows), jnp.float32(known != 0), *counts, owed, priority
 
     def _with(self, rows: Array, values: Array) -> RowCache:

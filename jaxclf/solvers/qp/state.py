@@ -17,7 +17,7 @@ from jaxclf.solvers.qp.shards import ONE_DEVICE, Shards
 _REUSED_BYTES = 30 * 2**20  # The allocator reuses this much without page faults.
 # Block sizes by active rows: larger as a round costs more.
 _BLOCKS = ((2048, 128), (3072, 256), (16384, 512), (24576, 768), (math.inf, CPU.block_rows))
-WHOLE = 768  # Up to this many rows are one block.
+WHOLE, _WIDE_WHOLE = 768, 2048  # Up to this many rows are one block.
 _WIDE = 100  # From here on, a kernel value costs far more than reading it from memory.
 
 
@@ -48,10 +48,12 @@ class Sizes(NamedTuple):
         return cls(min(block, active), active, cache=0, batch=block)
 
     @classmethod
-    def stored(cls, rows: int, dtype: Any) -> Sizes:
+    def stored(cls, rows: int, width: int, dtype: Any) -> Sizes:
         """The sizes where values are looked up. A block's are scattered, and slow to find."""
         block = 256 if rows > 4096 else 128 if dtype == np.float32 else 160
-        return cls(rows if rows <= WHOLE else block, rows, cache=0, batch=8)
+        # Wide rows need few SMO steps each, which are then cheaper than choosing blocks.
+        whole = max(WHOLE, min(3 * width, _WIDE_WHOLE)) if dtype == np.float32 else WHOLE
+        return cls(rows if rows <= whole else block, rows, cache=0, batch=8)
 
     @classmethod
     def _with_cache(
