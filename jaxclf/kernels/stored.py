@@ -91,7 +91,7 @@ def room_for(size: int, dtype: np.dtype) -> np.ndarray:
 def stored(kernel: Kernel, rows: Any, size: int, dtype: np.dtype) -> tuple[Stored, np.ndarray]:
     """The kernel on dense or SciPy `rows`, and its points, both padded to `size`."""
     n, values = rows.shape[0], room_for(size, dtype)
-    values[n:] = 0
+    values[n : bucket(n)] = 0
     if isinstance(rows, np.ndarray):
         tiled = Tiled.of(kernel, rows, TILE)
         tiled.fill(kernel, tiled, values[:n, :n], values[:n, :n])
@@ -105,7 +105,7 @@ def adopted(kernel: Kernel, values: np.ndarray, rounding: np.ndarray) -> tuple[S
     Padding repeats the last point, so the kernel never uses later rows.
     """
     n = rounding.shape[1]
-    values[:n, n:] = 0
+    values[:n, n : bucket(n)] = 0
     points = np.column_stack([np.arange(n), *rounding])
     points = pad_rows(points, values.shape[1], values.dtype, repeat=True)
     return Stored(jax.device_put(values), kernel.bounded), points
@@ -121,7 +121,7 @@ class Tiled(NamedTuple):
     def of(cls, kernel: Kernel, rows: np.ndarray, size: int) -> Tiled:
         starts = range(0, len(rows), size)
         tiles = jax.device_put([pad_rows(rows[s : s + size], size, repeat=True) for s in starts])
-        return cls(tiles, np.hstack([_rounding(kernel, each) for each in tiles])[:, : len(rows)])
+        return cls(tiles, _rounding(kernel, rows))
 
     def fill(self, kernel: Kernel, other: Tiled, out: np.ndarray, mirror: np.ndarray) -> None:
         """Write K(self, other) into `out`, and its transpose into `mirror`."""
@@ -150,8 +150,7 @@ def _fill_sparse(kernel: Kernel, rows: Any, out: np.ndarray) -> np.ndarray:
     split = SplitRows.of(rows, out.dtype)
     split.each_tile(kernel, split, store)
     # These kernels round on a row as they do on its length.
-    lengths = pad_rows(np.sqrt(split.norms)[:, None], bucket(len(out)))
-    return np.asarray(_rounding(kernel, lengths))[:, : len(out)]
+    return _rounding(kernel, np.sqrt(split.norms)[:, None])
 
 
 @compiled
@@ -160,6 +159,14 @@ def tile(kernel: Kernel, X: Array, Z: Array) -> tuple[Array, Array]:
     return values, values.T
 
 
+@np.errstate(all="ignore")  # An overflow is reported by the fit.
+def _rounding(kernel: Kernel, X: np.ndarray) -> np.ndarray:
+    if kernel.takes_products(0.0):  # These kernels can tell it in NumPy.
+        return np.stack(kernel.rounding(X))
+    padded = pad_rows(X, bucket(len(X)), repeat=True)
+    return np.stack(_compiled_rounding(kernel, padded))[:, : len(X)]
+
+
 @compiled
-def _rounding(kernel: Kernel, X: Array) -> Array:
-    return jnp.stack(kernel.rounding(X))
+def _compiled_rounding(kernel: Kernel, X: Array) -> Rounding:
+    return kernel.rounding(X)

@@ -23,6 +23,7 @@ __all__ = ["QUEUE_VARIABLES", "PairSource", "Source", "source_for"]
 
 QUEUE_VARIABLES = 2**15
 _LONGEST_RUNS = 46_000  # In a larger matrix, an int32 cannot tell where a run starts.
+_LEAST_SIZE = 2080  # Small matrices get this much room, so that their pairs share a solver.
 _STORED_SHARE = 0.9  # Of the cache.
 
 
@@ -143,6 +144,8 @@ def source_for(
         if groups and (size**2 > room or is_quicker_in_groups(rows, groups.waste(groups.tile))):
             sides = np.sort(groups.group[np.transpose(job.members)])
             return PairSource(PairMatrices.of(kernel, points[: len(order)], groups), place, sides)
+    if not shared and budget * 2**20 >= _LEAST_SIZE**2 * dtype.itemsize:
+        size = max(size, _LEAST_SIZE)
     matrix, points = stored(kernel, rows, size, dtype)
     left = max(budget - size**2 * dtype.itemsize / 2**20, 0)
     matrix = replace(matrix, runs=1 if shared else 2 * by_pairs)

@@ -241,7 +241,7 @@ def test_conjugate_gradients_that_crawl_give_way_to_a_factorisation(monkeypatch)
     rng = np.random.default_rng(0)
     X = scipy.sparse.random_array((300, 100), density=0.03, rng=rng).tocsr()
     y, weight = rng.integers(3, size=300), 10 ** rng.uniform(-3, 3, 300)
-    options = {"C": 3.0, "sample_weight": weight, "max_steps": 150}
+    options = {"C": 100.0, "sample_weight": weight}
     _, info = jc.svm.fit_crammer_singer(X, y, **options)
     _, expected = jc.svm.fit_crammer_singer(X.toarray(), y, **options)
     assert info.converged and info.objective == pytest.approx(expected.objective, rel=1e-4)
