@@ -26,6 +26,16 @@ __all__ = ["load", "save"]
 _VERSION = 1
 _MAGIC = b"\x89jaxclf\n"
 _HEADER = struct.Struct("<8sIQ32s")  # Magic, version, the payload's length, SHA-256.
+# How the names of some modules' classes end, so that other modules need not be imported for them.
+_HOMES = {
+    "svm": ("KernelModel", "Layout"),
+    "linear": ("LinearModel",),
+    "mlp": ("Network",),
+    "naive_bayes": ("NaiveBayes",),
+    "perceptron": ("PerceptronModel",),
+    "tree": ("Tree",),
+    "io.columns": ("Column", "Columns"),
+}
 _WAYS_IN = ("cli", "plot", "sklearn")  # These define no model, and need the extras.
 
 
@@ -214,6 +224,7 @@ def _find(name: str) -> type:
         if m.name not in _WAYS_IN
     ]
     modules = [*packages, "io.libsvm_model", "io.columns"]  # The last needs pandas.
+    modules.sort(key=lambda module: not name.endswith(_HOMES.get(module, ())))
     while True:
         if found := [cls for cls in PYTREES.values() if _name(cls) == name]:
             return found[0]
