@@ -4,7 +4,6 @@ The RBF kernel has γ=0.05, and C=1. The feature maps have 1,000 features and th
 """
 
 import argparse
-import json
 import multiprocessing
 import resource
 import sys
@@ -16,7 +15,7 @@ import jax
 import numpy as np
 
 import jaxclf as jc
-from experiments.benchmark.report import environment
+from experiments.benchmark.report import record
 from experiments.datasets import generated
 
 _METHODS = ("exact", "nystrom", "fourier")
@@ -62,9 +61,7 @@ def main(arguments: list[str] | None = None) -> list[dict[str, Any]]:
                     found, cells = {"given_up_after": options.limit}, f"over {options.limit:g} | |"
             results.append({"method": method, "rows": rows, **found})
             print(f"| {method} | {rows:,} | {cells} |", flush=True)
-    if options.json:
-        record = {"environment": environment(), "results": results}
-        options.json.write_text(json.dumps(record, indent=1) + "\n")
+    record(options.json, results)
     return results
 
 

@@ -78,8 +78,8 @@ def probabilities(svm: Any) -> float:
 def feature_elimination(svm: Any) -> float:
     from sklearn.feature_selection import RFE
 
-    ranks = RFE(svm.SVC(kernel="linear"), n_features_to_select=1).fit(*_digits()).ranking_
-    return svm.SVC().fit(X := _digits()[0][:, ranks <= 16], y := _digits()[1]).score(X, y)
+    X, y = _digits()
+    return RFE(svm.SVC(kernel="linear"), n_features_to_select=1).fit(X, y).score(X, y)
 
 
 @_script
@@ -176,7 +176,7 @@ def measure(name: str, runs: int) -> dict[str, Any]:
 
 
 def main(arguments: list[str] | None = None) -> list[dict[str, Any]]:
-    from experiments.benchmark.report import environment  # It imports JAX, which a script may not.
+    from experiments.benchmark.report import record  # It imports JAX, which a script may not.
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", choices=SCRIPTS, help="by default, all")
@@ -190,9 +190,7 @@ def main(arguments: list[str] | None = None) -> list[dict[str, Any]]:
         times = found["seconds"]["scikit-learn"], found["seconds"]["jaxclf"], found["limit"]
         quality = ", ".join(f"{each:.3f}" for each in found["quality"].values())
         print(f"| {name} | {' | '.join(f'{each:.1f} s' for each in times)} | {quality} |")
-    if options.json:
-        record = {"environment": environment(), "runs": options.runs, "scripts": results}
-        options.json.write_text(json.dumps(record, indent=1) + "\n")
+    record(options.json, results)
     return results
 
 

@@ -1,14 +1,13 @@
 """Memory and memory maps of one process that fits and predicts many shapes of data. Linux only."""
 
 import argparse
-import json
 import resource
 from pathlib import Path
 
 import numpy as np
 
 import jaxclf as jc
-from experiments.benchmark.report import environment
+from experiments.benchmark.report import record
 
 _FITS = (
     jc.multiclass.one_vs_one(jc.svm.fit),
@@ -35,9 +34,7 @@ def main(arguments: list[str] | None = None) -> list[dict[str, float]]:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
             results.append({"shapes": shape, "maps": maps, "gigabytes": peak})
             print(f"| {shape:,} | {maps:,} | {peak:.2f} |")
-    if options.json:
-        record = {"environment": environment(), "results": results}
-        options.json.write_text(json.dumps(record, indent=1) + "\n")
+    record(options.json, results)
     return results
 
 

@@ -35,6 +35,13 @@ def environment() -> str:
     )
 
 
+def record(path: Path | None, results: Any) -> None:
+    """Write results to a JSON file with the `environment`, if there is a path."""
+    if path:
+        content = {"environment": environment(), "results": results}
+        path.write_text(json.dumps(content, indent=1) + "\n")
+
+
 def merge_into(path: Path, results: list[Result]) -> None:
     """Add results to a JSON file, in place of earlier ones for the same rows."""
     earlier = json.loads(path.read_text()) if path.exists() else []

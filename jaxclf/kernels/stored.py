@@ -93,7 +93,7 @@ def stored(kernel: Kernel, rows: Any, size: int, dtype: np.dtype) -> tuple[Store
     n, values = rows.shape[0], room_for(size, dtype)
     values[n : bucket(n)] = 0
     if isinstance(rows, np.ndarray):
-        tiled = Tiled.of(kernel, rows, TILE)
+        tiled = Tiled.of(kernel, rows, min(TILE, bucket(n)))
         tiled.fill(kernel, tiled, values[:n, :n], values[:n, :n])
         return adopted(kernel, values, tiled.rounding)
     return adopted(kernel, values, _fill_sparse(kernel, rows, values[:n, :n]))

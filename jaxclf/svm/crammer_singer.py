@@ -29,12 +29,14 @@ from jaxclf.core.info import Info, Status, flag_invalid
 from jaxclf.core.invalid import nan_unless
 from jaxclf.core.loop import solve
 from jaxclf.core.model import decision_function
+from jaxclf.core.platform import platform
 from jaxclf.core.sparse import dense
+from jaxclf.core.threads import sharers
 from jaxclf.core.types import Labels, Matrix, Scalar, Vector
 from jaxclf.kernels import Kernel, Precomputed
 from jaxclf.kernels.rescoring import rescore
 from jaxclf.kernels.standard import Lookup
-from jaxclf.kernels.stored import stored
+from jaxclf.kernels.stored import Stored, stored
 from jaxclf.linear.criterion import Criterion, one_hot
 from jaxclf.linear.exact import state_objective, state_problem
 from jaxclf.linear.fitting import LINEAR_FIT, descend, descent_tol, fit_model, sink_absent
@@ -154,7 +156,7 @@ def _fit_kernel(
     sparse = not staged and stays_sparse(data.X, kernel, default_cache_mb() / 2)
     origin = None if sparse else kernel.centre_for(data, balanced=settings.bias)
     with precision(dtype):
-        design, source, points = _design(kernel, data.X, rows, dtype, origin, sparse)
+        design, source, points = _design(kernel, data.X, rows, dtype, origin, sparse, staged)
         objective = state_objective(
             design, rows, one_hot(data), data.weight, criterion, settings, dtype
         )
@@ -184,16 +186,23 @@ def _fit_kernel(
 
 
 def _design(
-    kernel: Kernel, X: Any, rows: int, dtype: np.dtype, origin: Array | None, sparse: bool
+    kernel: Kernel, X: Any, rows: int, dtype: Any, origin: Array | None, sparse: bool, staged: bool
 ) -> tuple[Any, Kernel, Array]:
     """The rows as the solver takes them, and the kernel and points that give those products."""
     if sparse:
         matrix, points = stored(kernel, X, rows, dtype)
-        return Gram(np.asarray(matrix.values)[:rows]), matrix, points
+        return _as_gram(matrix), matrix, points
     points = pad_rows(dense(X), rows, dtype, origin, repeat=True)
     if isinstance(kernel, Precomputed):
         return Gram(pad_rows(points.T, rows)), kernel, np.arange(rows, dtype=dtype)[:, None]
-    return KernelRows(cast(kernel, dtype), points), kernel, points
+    own, megabytes = cast(kernel, dtype), rows**2 * dtype.itemsize / 2**20
+    if staged or not platform().is_cpu or megabytes > default_cache_mb() / sharers():
+        return KernelRows(own, points), kernel, points
+    return _as_gram(stored(own, points[: X.shape[0]], rows, dtype)[0]), kernel, points
+
+
+def _as_gram(matrix: Stored) -> Gram:
+    return Gram(np.asarray(matrix.values)[:-1])
 
 
 def _certified(
@@ -228,10 +237,14 @@ def _start(init: Any, objective: Objective, n: int) -> Array:
     )
 
 
+def _spanned(design: Any) -> Any:
+    return design if isinstance(design, Gram) else span(design)  # A compiled call would copy it.
+
+
 def _solve(
     objective: Objective, start: Array, criterion: Criterion, settings: Settings
 ) -> tuple[Array, Info]:
-    solved = replace(constant(objective), design=span(constant(objective.design)))
+    solved = replace(constant(objective), design=_spanned(constant(objective.design)))
     problem = state_problem(solved, start, settings, _KERNEL_TOL, solved.design.width <= _FEW_ROWS)
     state = solve(transfer.init, transfer.step, problem, progress=settings.progress)
     point, value, status = state.point, state.value, state.status
@@ -245,7 +258,7 @@ def _descend(
 ) -> tuple[Array, Info]:
     if settings.batch_size is not None:
         raise ValueError("batch_size must be None with a kernel: each row has a coefficient.")
-    objective = replace(objective, design=span(objective.design))
+    objective = replace(objective, design=_spanned(objective.design))
     point, info, _ = descend(_loss, start, (), objective.weight[0], criterion, settings, objective)
     tol, value = descent_tol(settings), on_host(info.objective)
     _, dual = _solve(constant(objective), constant(start), criterion, Settings(tol=tol / 10))
