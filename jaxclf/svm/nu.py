@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxclf.core.arrays import Array, namespace
+from jaxclf.core.arrays import Array, constant, namespace
 from jaxclf.core.data import Data, positive, require
 from jaxclf.core.driver import driven
 from jaxclf.core.info import Info
@@ -58,7 +58,12 @@ class _Nu(Formulation):
         lower, upper = xp.where(y < 0, -weight, 0), xp.where(y > 0, weight, 0)
         # A member that lacks a class has nothing to separate.
         half = self.nu * weight.sum(-1) / 2 * (lower.any(-1) & upper.any(-1))
-        return Box(0 * weight, lower, upper, group=y > 0, sums=xp.stack([-half, half], -1))
+        # The model depends only on the bounds' ratio to the sums. With all derivatives in the
+        # bounds, none is the small difference of two large ones. The factor's value is 1.
+        positive_half = xp.where(half > 0, half, 1)[..., None]
+        factor, half = constant(positive_half) / positive_half, constant(half)
+        sums = xp.stack([-half, half], -1)
+        return Box(0 * weight, factor * lower, factor * upper, group=y > 0, sums=sums)
 
     def scale_and_bias(self, biases: Array) -> tuple[Array, Array]:
         margin = margin_between(biases)

@@ -162,3 +162,11 @@ def test_a_nearly_constant_kernel_gives_a_model_but_a_doubted_derivative():
     slope = jax.jit(jax.grad(total, has_aux=True))
     assert slope(0.3)[1] == total(1e-8)[1] == jc.Status.CONVERGED
     assert slope(1e-8)[1] == jc.Status.IMPRECISE
+
+
+def test_a_nu_that_no_row_reaches_has_no_slope():
+    def scores(nu):
+        return jc.decision_function(jc.svm.fit_nu(X, y, kernel=RBF(1.0), nu=nu)[0], X_new).sum()
+
+    assert scores(0.02) == pytest.approx(scores(0.01), abs=1e-2)
+    assert jax.jit(jax.grad(scores))(0.02) == 0
