@@ -115,8 +115,10 @@ def test_more_free_vectors_than_features_under_the_hard_margin(float64):
 
 
 @pytest.mark.slow
-def test_a_free_block_too_large_to_factorise(float64, monkeypatch):
-    monkeypatch.setattr(qp_derivative, "_MOST_FACTORISED", 4)
+@pytest.mark.parametrize("rooms", [(4,), (4, 128)])
+def test_a_free_block_of_many_tiles_or_too_large_to_factorise(float64, monkeypatch, rooms):
+    jax.clear_caches()
+    monkeypatch.setattr(qp_derivative, "_ROOMS", rooms)
     monkeypatch.setattr(qp_derivative, "_TILE", 4)
     rows = two_blobs(0, n=70, width=3)
 

@@ -24,7 +24,9 @@ from jaxclf.solvers.qp.box import Box
 from jaxclf.solvers.qp.state import Outcome
 
 _TILE = 256
-_MOST_FACTORISED = 6144  # A larger free block is solved without being formed.
+# Room for the free block is cleared before use, so a small one has its own. Past the last of these
+# sizes, the block is solved without being formed.
+_ROOMS = (1536, 6144)
 _REFINEMENTS = 6
 _UNSOLVED = 0.01
 
@@ -146,11 +148,10 @@ def _solve_saddle(face: _Face, top: Array, bottom: Array) -> tuple[Array, Array]
         return jnp.where(both, face.kernel.matrix(at(points, i), at(points, j)), 0)
 
     system = _Saddle(block, size, jnp.maximum(count, 1), members, right * free, bottom)
-    if n <= _MOST_FACTORISED:
-        moving, bias = _by_cholesky(system)
-    else:
-        methods = (functools.partial(f, system) for f in (_by_cholesky, _by_conjugate_gradients))
-        moving, bias = jax.lax.cond(count * size <= _MOST_FACTORISED, *methods)
+    rooms = sorted({min(room, len(free)) // size for room in _ROOMS})
+    methods = [functools.partial(_by_cholesky, system, room) for room in rooms]
+    methods += [functools.partial(_by_conjugate_gradients, system)] * (n > _ROOMS[-1])
+    moving, bias = jax.lax.switch((count > jnp.array(rooms)).sum(), methods)
     return jnp.where(face.free, moving[:n], top), jnp.where(members.any(1), bias, bottom)
 
 
@@ -169,9 +170,9 @@ class _Saddle(NamedTuple):
         return tiled.matvec(self.K, self.count, in_tiles).reshape(vectors.shape)
 
 
-def _by_cholesky(system: _Saddle) -> tuple[Array, Array]:
+def _by_cholesky(system: _Saddle, most: int) -> tuple[Array, Array]:
     _, size, count, members, top, _ = system
-    room = functools.partial(tiled.room, min(len(top), _MOST_FACTORISED) // size, size, top.dtype)
+    room = functools.partial(tiled.room, most, size, top.dtype)
     system = system._replace(K=tiled.reader(tiled.store(system.K, count, room())))
     # Without the means of its groups' rows and columns, K is K - BA - (BA)ᵀ.
     means = system.multiply(members.T / jnp.maximum(members.sum(1), 1))
