@@ -61,7 +61,7 @@ def needs_all_rows(optimizer: Optimizer, params: Any) -> bool:
     import optax
 
     return _holds(
-        start.eval_shape(as_builder(optimizer, params), params),
+        jax.eval_shape(start, as_builder(optimizer, params), params),
         optax.ScaleByLBFGSState,
         optax.ScaleByZoomLinesearchState,
         optax.ScaleByBacktrackingLinesearchState,
