@@ -91,7 +91,7 @@ def room_for(size: int, dtype: np.dtype) -> np.ndarray:
 def stored(kernel: Kernel, rows: Any, size: int, dtype: np.dtype) -> tuple[Stored, np.ndarray]:
     """The kernel on dense or SciPy `rows`, and its points, both padded to `size`."""
     n, values = rows.shape[0], room_for(size, dtype)
-    values[n : bucket(n)] = 0
+    values[n : bucket(n) + 1] = 0
     if isinstance(rows, np.ndarray):
         tiled = Tiled.of(kernel, rows, min(TILE, bucket(n)))
         tiled.fill(kernel, tiled, values[:n, :n], values[:n, :n])
