@@ -1,8 +1,8 @@
 """Stored kernel values for one-vs-one, without the whole matrix.
 
 Only one pair needs the values between two classes. So each group of classes keeps the matrix of its
-own rows, and the matrix of two groups is made when their pairs are solved, and then dropped. No
-value is computed twice, and far less memory is touched.
+own rows, and the matrix of two groups is made when their pairs are solved, and then dropped. That
+touches far less memory. It is made again if those pairs are solved at more than one size.
 """
 
 from typing import NamedTuple

@@ -110,7 +110,7 @@ def test_folds_and_costs_share_one_matrix_and_score_as_separate_fits_do(matrices
     X, y = untidy(600, 400)
     options = {"kernel": jc.kernels.RBF(1 / 400), "metric": log_loss, "folds": 3}
     shared = grid_search(ONE_VS_ONE, X, y, {"C": [0.5, 4.0]}, refit=False, **options).scores
-    assert len(matrices) == 1
+    assert [size for size, _ in matrices] == [2080]  # The least size, which small fits share.
 
     def opaque(X, y, **options):
         return ONE_VS_ONE(X, y, **options)
