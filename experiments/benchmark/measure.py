@@ -48,7 +48,8 @@ def measure(
 
     if row.time_predict:
         seconds, labels = race(predictions(slice(None)))
-        results.append({**common, "call": "predict", "seconds": seconds})
+        target = common["target"] | {"speedup": row.predict_speedup}
+        results.append({**common, "target": target, "call": "predict", "seconds": seconds})
         if flops := contenders[OURS].flops:
             results[-1]["product_seconds"] = flops(fitted[OURS], split.X_test) / _peak_flops()
         seconds, _ = race(predictions(slice(1)))

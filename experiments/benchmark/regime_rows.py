@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import jaxclf as jc
-from experiments.benchmark.regimes import Problem, Settings, problems
+from experiments.benchmark.regimes import KERNEL_REGIMES, Problem, Settings, problems
 from experiments.benchmark.row import OURS, Contender, Row
 from experiments.benchmark.svm_contenders import PEERS, contenders, our_fit, peer_estimator
 from experiments.datasets import Split
@@ -22,7 +22,7 @@ _COSTS, _GAMMA_FACTORS = 10.0 ** np.arange(-1, 4), 3.0 ** np.arange(-2, 3)
 
 def rows(seed: int) -> list[Row]:
     """Two problems of each regime, and studies on the smaller middling one and embedding."""
-    drawn = list(problems(seed))
+    drawn = list(problems(seed, KERNEL_REGIMES))
     found = [
         _row("Regimes", each, contenders(each.settings), time_predict=True, quick=_QUICK)
         for each in drawn
@@ -41,8 +41,7 @@ def rows(seed: int) -> list[Row]:
 
 
 def _row(family: str, problem: Problem, contenders: Any, **target: Any) -> Row:
-    shape = f"{problem.rows:,} x {problem.features:,}, {len(problem.shares)} classes"
-    name = f"{family}: {problem.regime}, {shape}, {problem.settings.kernel}, C={problem.settings.C}"
+    name = f"{family}: {problem}, {problem.settings.kernel}, C={problem.settings.C}"
     return Row(name, operator.methodcaller("drawn", problem), contenders, **target)
 
 

@@ -1,7 +1,7 @@
-"""Kinds of data for a kernel SVM. A seed draws each problem's size, difficulty and settings."""
+"""Kinds of data. A seed draws each problem's size, difficulty and settings."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from experiments.datasets import Split
 
-__all__ = ["Problem", "Settings", "problems"]
+__all__ = ["KERNEL_REGIMES", "OTHER_REGIMES", "Problem", "Settings", "problems"]
 
 _TEST_ROWS = 4000
 
@@ -34,6 +34,9 @@ class Problem(NamedTuple):
     draw: Callable[[Generator, np.ndarray, int], Any]
     seed: int
 
+    def __str__(self) -> str:
+        return f"{self.regime}, {self.rows:,} x {self.features:,}, {len(self.shares)} classes"
+
     def split(self) -> Split:
         rng, classes = np.random.default_rng(self.seed), len(self.shares)
         y = rng.choice(classes, self.rows + min(self.rows // 2, _TEST_ROWS), p=self.shares)
@@ -42,9 +45,11 @@ class Problem(NamedTuple):
         return Split(X[: self.rows], y[: self.rows], X[self.rows :], y[self.rows :])
 
 
-def problems(seed: int, count: int = 2) -> Iterator[Problem]:
-    """`count` problems of each regime."""
-    for number, (regime, state) in enumerate(_REGIMES.items()):
+def problems(seed: int, regimes: Iterable[str], count: int = 2) -> Iterator[Problem]:
+    """`count` problems of each of these regimes."""
+    known = KERNEL_REGIMES | OTHER_REGIMES
+    for regime in regimes:
+        number, state = list(known).index(regime), known[regime]
         for index in range(count):
             rng = np.random.default_rng([seed, number, index])
             rows, features, shares, settings, draw = state(rng)
@@ -165,7 +170,21 @@ def _texts(rng: Generator) -> Any:
     return *sizes, Settings(_between(rng, 1, 10), 1.0, ("rbf", "linear")[rng.integers(2)]), _text
 
 
-_REGIMES = {
+def _narrow(rng: Generator) -> Any:
+    sizes = _sizes(rng, (15_000, 60_000), (5, 60), (2, 10))
+    return *sizes, Settings(1), _clusters(rng, 3, 7)
+
+
+def _long_texts(rng: Generator) -> Any:
+    sizes = _sizes(rng, (10_000, 60_000), (100_000, 100_000), (2, 20))
+    return *sizes, Settings(_between(rng, 1, 3)), _text
+
+
+def _small_and_many(rng: Generator) -> Any:
+    return *_sizes(rng, (200, 2000), (5, 100), (15, 25)), Settings(1), _clusters(rng, 4, 8)
+
+
+KERNEL_REGIMES = {
     "Small": _small,
     "Middling": _middling,
     "Hard": _hard,
@@ -175,4 +194,9 @@ _REGIMES = {
     "One-hot": _categorical,
     "Many classes": _many,
     "Text": _texts,
+}
+OTHER_REGIMES = {
+    "Narrow": _narrow,
+    "Long text": _long_texts,
+    "Small, many classes": _small_and_many,
 }

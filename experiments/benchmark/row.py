@@ -41,6 +41,7 @@ class Row:
         contenders: Each library's untimed set-up. A peer that is not installed is left out.
         time_predict: Whether to time `predict` too, on the test set and on one row.
         speedup, allowance: The target is `ours <= fastest peer / speedup + allowance` seconds.
+        predict_speedup: That of a batch prediction.
         quick: If the fastest peer takes fewer seconds, the target is to be no slower.
         objective_slack: How far our objective may be above the best peer's, relatively.
         accuracy_slack: How far our accuracy may be below the fastest peer's.
@@ -51,6 +52,7 @@ class Row:
     contenders: dict[str, Callable[[Split], Contender]]
     time_predict: bool = False
     speedup: float = 2.0
+    predict_speedup: float = 2.0
     allowance: float = 0.0
     quick: float = 0.0
     objective_slack: float = 1e-4
@@ -62,6 +64,7 @@ def all_rows(seed: int = 0) -> dict[str, Row]:
     package = importlib.import_module("experiments.benchmark.rows")
     names = [module.name for module in pkgutil.iter_modules(package.__path__)]
     modules = [importlib.import_module(f"{package.__name__}.{name}") for name in names]
-    drawn = importlib.import_module("experiments.benchmark.regime_rows").rows(seed)
+    drawers = (f"experiments.benchmark.{name}_rows" for name in ("regime", "linear_regime"))
+    drawn = [row for name in drawers for row in importlib.import_module(name).rows(seed)]
     fixed = [row for module in modules for row in module.ROWS]
     return {row.name: row for row in (*drawn, *fixed)}

@@ -53,7 +53,7 @@ def test_the_tiled_objective_is_the_sum_over_the_pairs():
 
 
 def test_a_seed_draws_other_problems_within_the_regimes():
-    first, second = (list(regimes.problems(seed, 3)) for seed in (0, 1))
+    first, second = (list(regimes.problems(seed, regimes.KERNEL_REGIMES, 3)) for seed in (0, 1))
     assert len(first) == 27 and all(a.rows != b.rows for a, b in zip(first, second, strict=True))
     for problem in first + second:
         if problem.regime == "Lopsided":

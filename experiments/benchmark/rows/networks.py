@@ -12,7 +12,7 @@ from experiments.benchmark import OURS, Contender, Row
 from experiments.datasets import Split
 
 
-class _Job(NamedTuple):
+class Job(NamedTuple):
     """`networks` networks of one hidden layer; the first gives the accuracy."""
 
     networks: int
@@ -21,7 +21,7 @@ class _Job(NamedTuple):
     epochs: int
 
 
-def _ours(job: _Job, split: Split) -> Contender:
+def _ours(job: Job, split: Split) -> Contender:
     def train(key: Any) -> Any:
         options = {"hidden": job.hidden, "batch_size": job.batch_size, "epochs": job.epochs}
         return jc.mlp.fit(split.X, split.y, key=key, tol=None, l2=0.0, **options)[0]
@@ -35,7 +35,7 @@ def _ours(job: _Job, split: Split) -> Contender:
     )
 
 
-def _scikit_learn(job: _Job, split: Split) -> Contender:
+def _scikit_learn(job: Job, split: Split) -> Contender:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPClassifier
 
@@ -49,7 +49,7 @@ def _scikit_learn(job: _Job, split: Split) -> Contender:
     )
 
 
-def _pytorch(job: _Job, split: Split) -> Contender:
+def _pytorch(job: Job, split: Split) -> Contender:
     import torch
     from torch import nn
 
@@ -74,23 +74,23 @@ def _pytorch(job: _Job, split: Split) -> Contender:
     return Contender(lambda: [*map(train, range(job.networks))], predict)
 
 
-def _row(name: str, load: Any, job: _Job, **target: Any) -> Row:
+def network_row(name: str, load: Any, job: Job, **target: Any) -> Row:
     setups = {OURS: _ours, "PyTorch": _pytorch, "scikit-learn": _scikit_learn}
     contenders = {library: functools.partial(setup, job) for library, setup in setups.items()}
     return Row(name, load, contenders, **target)
 
 
 ROWS = [
-    _row(
+    network_row(
         "MLP: Fashion-MNIST, 784-100-10, 5 epochs",
         lambda data: data.fashion(),
-        _Job(1, 100, 200, 5),
+        Job(1, 100, 200, 5),
         accuracy_slack=0.005,
     ),
-    _row(
+    network_row(
         "MLP: 32 networks under vmap, generated 1,000 x 10, 10-16-3, 20 epochs",
         lambda data: data.generated(1000, 10, 3),
-        _Job(32, 16, 32, 20),
+        Job(32, 16, 32, 20),
         speedup=10,
         accuracy_slack=0.02,
     ),

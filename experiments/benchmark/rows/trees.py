@@ -21,23 +21,23 @@ def _theirs(options: dict[str, Any], split: Split) -> Contender:
     return Contender(lambda: estimator.fit(split.X, split.y), DecisionTreeClassifier.predict)
 
 
-def _row(name: str, load: Any, speedup: float = 2, **options: Any) -> Row:
+def tree_row(name: str, load: Any, target: dict[str, Any] | None = None, **options: Any) -> Row:
     contenders = {
         OURS: functools.partial(_ours, options),
         "scikit-learn": functools.partial(_theirs, options),
     }
     # The two break ties differently.
-    return Row(name, load, contenders, speedup=speedup, accuracy_slack=0.005)
+    return Row(name, load, contenders, **{"accuracy_slack": 0.005} | (target or {}))
 
 
 ROWS = [
-    _row(
+    tree_row(
         "Tree: Fashion-MNIST, entropy, depth 10",
         lambda data: data.fashion(),
-        4,
+        {"speedup": 4},
         criterion="entropy",
         max_depth=10,
     ),
-    _row("Tree: letter, unlimited depth", lambda data: data.libsvm("letter")),
-    _row("Tree, other data: generated 20,000 x 30", lambda data: data.generated(20_000, 30)),
+    tree_row("Tree: letter, unlimited depth", lambda data: data.libsvm("letter")),
+    tree_row("Tree, other data: generated 20,000 x 30", lambda data: data.generated(20_000, 30)),
 ]
