@@ -151,7 +151,7 @@ def differentiable(objective: Objective, answer: Answer, state: State) -> Answer
 
 
 def _is_unsettled(objective: Objective, answer: Answer, state: State, products: Array) -> Array:
-    """Whether rounding leaves it open which rows are on the margin, as a derivative must know."""
+    """Whether it is left open which rows or weights are on a kink, as a derivative must know."""
     point, total, weight = answer.point, objective.total, objective.weight
     eps = jnp.finfo(point.dtype).eps
     if objective.loss.kinked:
@@ -171,12 +171,17 @@ def _is_unsettled(objective: Objective, answer: Answer, state: State, products: 
         axis = None if objective.loss.coupled else 1
         astray = jnp.where(free, abs(slack), 0).max(axis, keepdims=True, initial=eps)
         return loose | hides_kinks(objective, slack, free, _AMPLIFIED * astray)
+    misplaced: Array = False
+    if lasso := objective.lasso:  # A weight may be at zero only because that costs little.
+        pull = objective.rmatvec(weight * objective.loss.derivatives(products + point[:, -1:])[0])
+        beyond = abs(pull) > (1 + _UNSURE_SHARE) * lasso.C
+        misplaced = total(lasso.target * (point == 0) * beyond) > 0
     if isinstance(objective.loss, SquaredHinge):  # A large C draws rows close to the margin.
         sign, bias = objective.loss.target, point[:, -1:]
         slack, counted = sign * (sign - products - bias), weight * abs(sign)
         unsure = total(counted * (abs(slack) < 16 * eps * (1 + abs(bias))))
-        return unsure > _UNSURE_SHARE * total(counted * (slack > 0))
-    return False
+        return misplaced | (unsure > _UNSURE_SHARE * total(counted * (slack > 0)))
+    return misplaced
 
 
 def _wanders(objective: Objective, state: State, products: Array) -> Array:

@@ -55,3 +55,11 @@ def test_the_command_prints_and_stores_its_counts(tmp_path, capsys):
     assert main(["linear: ridge, many rows", "--share", "0.5", "--json", str(path)]) == 0
     assert json.loads(path.read_text())["linear: ridge"]["concrete converged"] == 1
     assert "| linear: ridge | 1 | 1 |" in capsys.readouterr().out
+
+
+@pytest.mark.optimised
+def test_a_small_weight_is_not_taken_for_one_that_l1_holds_at_zero():
+    name = "linear: logistic, L1, tall"
+    *_, gradient = found = CASES[name].run(campaign.generator(name, 20270117, 1))
+    assert not any(finding.is_wrong for finding in found)
+    assert gradient.converged and gradient.error < 0.02

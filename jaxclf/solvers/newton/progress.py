@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.core.info import Status, first_status
-from jaxclf.solvers.newton.certificate import Dual, duality_gap, primal
+from jaxclf.solvers.newton.certificate import Dual, duality_gap, primal, snapped
 from jaxclf.solvers.newton.designs import RowSpace
 from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.reductions import class_sums
@@ -103,14 +103,16 @@ def estimate(
     multiplier: Array,
     gradient: Array,
     bias_curvature: Array,
-    mean_norm: Array,
+    unit: Array,
 ) -> Record:
-    """The record at `point`, whose smoothed objective has `gradient`."""
+    """The record at `point`, whose smoothed objective has `gradient`. `unit` is that of σ."""
     objective, loss, total = problem.objective, problem.objective.loss, problem.objective.total
     value, stationarity, kink = objective.value(point, products), record.decrease, None
     gap = jnp.zeros_like(value)
     if lasso := objective.lasso:
-        gap = total(lasso.C * lasso.value(point) - multiplier * point)
+        # Weights near the kink are returned as zeros, which moves the scores.
+        rounded = point - snapped(objective, point, multiplier)
+        gap = total(lasso.C * lasso.value(point) - multiplier * point + unit * rounded**2 / 8)
     else:
         # The rest of the duality gap; repairing Σ α y = 0 on the free rows costs second order.
         # In a row space it takes a product, which is skipped while a smooth fit is far off.
@@ -121,7 +123,7 @@ def estimate(
         rest = squared / objective.ridge + total(gradient[:, -1:] ** 2 / bias_curvature)
         stationarity = jnp.where(far | (objective.ridge == 0), record.decrease, rest / 2)
     if loss.kinked:
-        radius = jnp.sqrt(mean_norm)
+        radius = jnp.sqrt(unit)
         slope = jnp.sqrt(squared) + radius * total(abs(gradient[:, -1:]))
         gap, kink = _measure_kink(objective, point, products, multiplier, slope, radius)
     patience = jnp.int32(_PATIENCE_WITH_KINK if objective.kink else _PATIENCE)

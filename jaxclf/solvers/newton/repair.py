@@ -101,13 +101,14 @@ def _round(objective: Objective, point: Array, answer: Primal, last: _Round) -> 
     ridge = objective.ridge_gradient(jnp.ones_like(point))
     in_float64 = point.dtype == jnp.float64
     floor = ridge + (_RANK_TOL**2 if in_float64 else eps**2) * diagonal
-    signs, idle, overdrawn = last.signs, np.False_, 0
+    signs, idle, overdrawn, settled = last.signs, np.False_, 0, last.solved
     if lasso:
         # A weight at 0 takes up any gradient within the L1 weight. Beyond that, it must move.
         idle = (signs == 0) & (lasso.target > 0)
         excess = idle * jnp.maximum(abs(gradient) + noise - lasso.C, 0)
         moves = last.solved & (excess**2 > eps**0.5 * answer.value * floor)
         signs, idle = jnp.where(moves, -jnp.sign(gradient), signs), idle & ~moves
+        settled &= objective.total(1.0 * moves) == 0
         overdrawn = _cost(objective, idle * excess, floor)
         gradient = jnp.where(idle, 0, gradient + lasso.C * signs)
     in_bias = gradient[:, -1:]  # Without room for it, a sum within rounding of 0 is 0.
@@ -122,8 +123,8 @@ def _round(objective: Objective, point: Array, answer: Primal, last: _Round) -> 
     if not in_float64:
         cost, scores = _probe(objective, solve, weight * room, stiffness, diagonal, unexplained)
         # Only once a solve has taken up the gradient is the rest like noise, and it too needs room.
-        shaky = last.solved & _is_beyond(objective, hessian_product(room, loss)(scores), room)
-        trusted = last.solved & (objective.total(1.0 * shaky) == 0)
+        shaky = settled & _is_beyond(objective, hessian_product(room, loss)(scores), room)
+        trusted = settled & (objective.total(1.0 * shaky) == 0)
         # The bias is a column like no other, so its own curvature will do for it.
         curvature = jnp.concatenate([ridge[:, :-1], diagonal[:, -1:]], axis=1)
         by_ridge = _cost(objective, unexplained, curvature)
@@ -177,7 +178,9 @@ def _probe(
 
     Dependent columns, which float32 cannot tell from nearly dependent ones, make that solve fail.
     """
-    noise = size * np.random.default_rng(0).normal(size=size.shape).astype(size.dtype)
+    normal = np.random.default_rng(0).normal(size=size.shape)
+    # No draw is near 0, which would hide its column.
+    noise = size * np.copysign(np.sqrt(0.25 + 0.75 * normal**2), normal).astype(size.dtype)
     if objective.loss.coupled:
         noise -= noise.mean(0)
     found = solve(noise, _ACCURACY)
