@@ -33,6 +33,7 @@ class Direction(NamedTuple):
     products: Array
     decrease: Array
     settled: Array
+    iterations: Array
 
 
 class System(NamedTuple):
@@ -64,7 +65,11 @@ def newton_system(
     is_bias = jnp.arange(objective.design.width + 1) == objective.design.width
     stiffness = jnp.where(is_bias, jnp.where(in_bias > 0, eps * in_bias, idle_bias), stiffness)
     anew = functools.partial(factorise, objective, curvature, diagonal, stiffness)
-    factor = anew() if earlier is None else jax.lax.cond(renew, anew, lambda: earlier)
+    if earlier is None:
+        factor = anew()
+    else:
+        outdated = earlier._replace(exact=earlier.exact & False)
+        factor = jax.lax.cond(renew, anew, lambda: outdated)
     invert, exact, columns = preconditioner(objective, curvature, diagonal, stiffness, factor)
     # Along dependent columns, rounding would otherwise be divided by rounding.
     stiffness = jnp.where(stiffness > 0, stiffness, eps * columns)
@@ -96,7 +101,7 @@ def newton_system(
                 return cg.residual - cg.length * pushed
 
             # Updated late, so that an exact preconditioner never pays for the product.
-            residual = centred(jax.lax.cond(cg.count > 0, reduced, lambda: cg.residual))
+            residual = centred(jax.lax.cond(cg.found.iterations > 0, reduced, lambda: cg.residual))
             guess, guess_products = precondition(jnp.where(cg.found.settled, 0, residual))
             size = inner(residual, guess, guess_products)
             memory = ratio(size, cg.size)
@@ -110,7 +115,7 @@ def newton_system(
                 bent,
                 cg.found.decrease,
                 cg.found.settled,
-                cg.count,
+                cg.found.iterations,
                 accuracy,
                 jnp.asarray(exact),
             )
@@ -118,17 +123,15 @@ def newton_system(
                 cg.found.step + length * search,
                 cg.found.products + length * products,
             )
-            found = Direction(step, step_products, decrease, settled)
-            return _Iteration(found, residual, search, products, size, length, count)
+            found = Direction(step, step_products, decrease, settled, count)
+            return _Iteration(found, residual, search, products, size, length)
 
         zero, no_step = jnp.zeros_like(objective.total(right_side)), jnp.zeros_like(right_side)
         no_products = jnp.zeros((outputs, curvature.shape[1]), curvature.dtype)
-        nothing = Direction(no_step, no_products, zero, zero > 0)
-        start = _Iteration(
-            nothing, centred(right_side), no_step, no_products, zero, zero, jnp.int32(0)
-        )
+        nothing = Direction(no_step, no_products, zero, zero > 0, jnp.int32(0))
+        start = _Iteration(nothing, centred(right_side), no_step, no_products, zero, zero)
         return jax.lax.while_loop(
-            lambda cg: ~cg.found.settled.all() & (cg.count < most), iterate, start
+            lambda cg: ~cg.found.settled.all() & (cg.found.iterations < most), iterate, start
         ).found
 
     return System(solve, factor)
@@ -141,7 +144,6 @@ class _Iteration(NamedTuple):
     products: Array
     size: Array
     length: Array
-    count: Array
 
 
 @fused

@@ -13,11 +13,12 @@ from jaxclf.core.mesh import row_shards
 from jaxclf.solvers.newton.designs import Dense, RowSpace
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.reductions import class_sums, row_sums
-from jaxclf.solvers.newton.terms import Term
+from jaxclf.solvers.newton.terms import Squares, Term
 
 __all__ = [
     "Factor",
     "bias_solver",
+    "factor_cost",
     "factorise",
     "hessian_product",
     "is_factorised",
@@ -35,6 +36,9 @@ _WIDEST, _WIDEST_COUPLED, _FACTOR_ENTRIES = 2049, 1024, 2**26
 _COSTLIEST = 2**36
 # A Hessian is built from a sample of rows once the rest would cost this many multiplications.
 _CHEAP, _ROWS_PER_UNKNOWN = 2**26, 8
+# In iterations of conjugate gradients: a factor that costs more than the first is kept for later
+# steps, and classes whose own blocks would cost more than the second share one.
+_WORTH_KEEPING, _WORTH_SHARING = 3, 20
 
 
 def class_shares(curvature: Array) -> Array:
@@ -109,15 +113,18 @@ def factorise(
     if not _has_blocks(design, len(stiffness)):
         return None
     if coupled and is_factorised(objective):
-        hessian, exact = _coupled_hessian(design.X, bias, curvature, diagonal)
+        hessian, exact = _coupled_hessian(
+            design.X, bias, curvature, diagonal, _blocks(objective).rows
+        )
         return _stack_of_one(_cholesky(hessian, stiffness.ravel(), exact))
 
     def block(each: tuple[Array, Array]) -> Factor:
-        # Without the coupling the blocks are rough anyway, so that a smaller sample will do.
-        hessian, exact = _hessian(design.X, bias, each[0], _ROWS_PER_UNKNOWN // (1 + coupled))
+        hessian, exact = _hessian(design.X, bias, each[0], _blocks(objective).rows)
         return _cholesky(hessian, each[1], exact & (not coupled))
 
     each = diagonal, stiffness
+    if coupled and _blocks(objective).count == 1:
+        return _stack_of_one(block((diagonal.mean(0), stiffness.mean(0))))
     if len(diagonal) == 1 or design.width < _BANDED:
         return jax.lax.map(block, each)
 
@@ -132,15 +139,58 @@ def factorise(
     return jax.lax.scan(next_block, blank, (jnp.append(True, differs), each))[1]
 
 
+class _Blocks(NamedTuple):
+    """`count` matrices of `size`, each from a sample of up to `rows` rows."""
+
+    count: int
+    size: int
+    rows: int
+
+    def iterations(self, objective: Objective) -> float:
+        """Those of conjugate gradients that take as long as making and factorising these."""
+        rows = min(self.rows, objective.weight.shape[1])
+        work = self.count * max(self.size, 90) ** 2 * (rows + self.size / 2)
+        return work / (3 * objective.design.entries * (len(objective.loss.target) + 8))
+
+
+def _blocks(objective: Objective) -> _Blocks:
+    """What `factorise` makes, if it makes anything."""
+    loss, count, size = objective.loss, len(objective.loss.target), objective.design.width + 1
+
+    def sampled(count: int, size: int, depth: int, sharers: int = 1) -> _Blocks:
+        return _Blocks(count, size, max(depth * size, _CHEAP // sharers // max(size, 90) ** 2))
+
+    if not loss.coupled:
+        return sampled(count, size, _ROWS_PER_UNKNOWN)
+    if is_factorised(objective):
+        return sampled(1, count * size, _ROWS_PER_UNKNOWN)
+    # Without the coupling the blocks are rough anyway, so that a smaller sample will do.
+    depth = _ROWS_PER_UNKNOWN // 2
+    if objective.kink or objective.ill_conditioned:
+        return sampled(count, size, depth)
+    own = sampled(count, size, depth, count)
+    return own if own.iterations(objective) < _WORTH_SHARING else sampled(1, size, depth)
+
+
+def factor_cost(objective: Objective) -> float:
+    """How many iterations of conjugate gradients a new factor is worth."""
+    return _blocks(objective).iterations(objective)
+
+
 def lasting_factor(objective: Objective) -> Factor | None:
     """Room for a factor that is worth keeping from one step to the next, or None.
 
-    The blocks of a smooth, coupled loss cost more than the rest of a step, and are rough anyway.
+    A kink changes the Hessian too much at each step.
     """
-    loss, count, size = objective.loss, len(objective.loss.target), objective.design.width + 1
-    if objective.kink or not _has_blocks(objective.design, count) or is_factorised(objective):
+    loss = objective.loss
+    if objective.kink or objective.ill_conditioned:
         return None
-    return _blank(count, size, loss.target.dtype)
+    if not _has_blocks(objective.design, len(loss.target)) or isinstance(loss, Squares):
+        return None
+    blocks = _blocks(objective)
+    if blocks.iterations(objective) < _WORTH_KEEPING:
+        return None
+    return _blank(blocks.count, blocks.size, loss.target.dtype)
 
 
 def _blank(count: int, size: int, dtype: Any) -> Factor:
@@ -163,7 +213,7 @@ def preconditioner(
     return (
         lambda residual: (step := factor.solve(residual), objective.matvec(step)),
         exact[:, None],
-        factor.columns.reshape(stiffness.shape),
+        factor.columns.reshape(-1, stiffness.shape[1]),
     )
 
 
@@ -226,7 +276,7 @@ def _stack_of_one(factor: Factor) -> Factor:
     return jax.tree.map(lambda leaf: leaf[None], factor)
 
 
-def _hessian(X: Array, bias: bool, curvature: Array, depth: int) -> tuple[Array, Array]:
+def _hessian(X: Array, bias: bool, curvature: Array, budget: int) -> tuple[Array, Array]:
     """At least the upper triangle of Σᵢ hᵢ xᵢ xᵢᵀ, and whether it holds all rows."""
     size = X.shape[1] + 1
     tops = range(0, size, round_up(size // 3 + 1, 16) if size > _BANDED else size)
@@ -235,13 +285,13 @@ def _hessian(X: Array, bias: bool, curvature: Array, depth: int) -> tuple[Array,
         scaled = rows * jnp.sqrt(factor * curvature[index])[:, None]
         return [matmul(scaled[:, top : top + tops.step].T, scaled[:, top:]) for top in tops]
 
-    bands, exact = _sum_over_rows(X, bias, curvature, size, depth, chunk)
+    bands, exact = _sum_over_rows(X, bias, curvature, size, budget, chunk)
     padded = [jnp.pad(band, ((0, 0), (top, 0))) for band, top in zip(bands, tops, strict=True)]
     return jnp.vstack(padded), exact
 
 
 def _coupled_hessian(
-    X: Array, bias: bool, curvature: Array, diagonal: Array
+    X: Array, bias: bool, curvature: Array, diagonal: Array, budget: int
 ) -> tuple[Array, Array]:
     """Σᵢ (diag(hᵢ) - hᵢ hᵢᵀ / Σhᵢ) ⊗ xᵢ xᵢᵀ, and whether it holds all rows."""
     classes, size = len(curvature), X.shape[1] + 1
@@ -255,24 +305,23 @@ def _coupled_hessian(
         return matmul(across, across.T), matmul(spread(factor * diagonal[:, index]), rows)
 
     (across, within), exact = _sum_over_rows(
-        X, bias, class_sums(diagonal), classes * size, _ROWS_PER_UNKNOWN, chunk
+        X, bias, class_sums(diagonal), classes * size, budget, chunk
     )
     owner = jnp.arange(classes * size) // size
     return jnp.where(owner[:, None] == owner, jnp.tile(within, classes), -across), exact
 
 
 def _sum_over_rows(
-    X: Array, bias: bool, importance: Array, unknowns: int, depth: int, chunk: Callable[..., Any]
+    X: Array, bias: bool, importance: Array, unknowns: int, budget: int, chunk: Callable[..., Any]
 ) -> tuple[Any, Array]:
     """Add up `chunk(rows, index, factor)` over the rows that matter, or an unbiased sample of them.
 
     The rows get a last column for the bias; `factor` is the number of rows that each stands for.
-    A sample has at least `depth` rows for each of the `unknowns`.
+    A sample has about `budget` rows.
     """
     if row_shards():  # Picking rows would move them between devices.
         return chunk(_with_bias(X[:], bias), slice(None), 1), jnp.bool_(True)
     n, length = len(X), min(_CHUNK * (1 if 64 <= unknowns <= _BANDED else 2), len(X))
-    budget = max(depth * unknowns, _CHEAP // max(unknowns, 90) ** 2)
     chance = (importance > 0).astype(X.dtype)
     exact = chance.sum() <= budget
     if budget < n:

@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 
 from jaxclf.core.arrays import Array, matmul
@@ -23,10 +24,13 @@ def row_sums(terms: Array) -> Array:
 def class_sums(terms: Array) -> Array:
     """(n,) sums over the classes."""
     if len(terms) > _FEW_CLASSES:
-        return terms.sum(0)
+        # Fused with what reads it, the sum runs several times slower.
+        return jax.lax.optimization_barrier(terms.sum(0))
     return matmul(jnp.ones(len(terms), terms.dtype), terms)
 
 
 def class_maxima(terms: Array) -> Array:
     """(n,) maxima over the classes."""
-    return terms.max(0) if len(terms) > _FEW_CLASSES else functools.reduce(jnp.maximum, terms)
+    if len(terms) > _FEW_CLASSES:
+        return jax.lax.optimization_barrier(terms.max(0))
+    return functools.reduce(jnp.maximum, terms)
