@@ -27,6 +27,8 @@ class Shape(NamedTuple):
     #: Whether to run under `jit`, and to take a gradient; each compiles anew.
     jitted: bool = True
     gradient: bool = False
+    #: The only fits to run, where the reference is slow; empty for all.
+    fits: tuple[str, ...] = ()
 
 
 SHAPES = {
@@ -37,6 +39,7 @@ SHAPES = {
     "sparse and wide": Shape(200, 1100, 4, density=0.01),
     "sparse and tall": Shape(1400, 1030, 2, density=0.002, jitted=False),  # Conjugate gradients
     "many rows": Shape(9000, 6, 2, jitted=False),  # A sampled Hessian
+    "broad": Shape(1200, 350, 2, fits=("logistic",)),  # A factor that is kept
 }
 #: Each fit's loss, and its share of L1 in the penalty; None is no penalty.
 FITS = {
@@ -196,4 +199,5 @@ CASES = [
     Case("linear", name, size, shape.draws, functools.partial(_run, name, shape))
     for name in FITS
     for size, shape in SHAPES.items()
+    if name in (shape.fits or FITS)
 ]

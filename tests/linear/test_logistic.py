@@ -6,6 +6,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import jaxclf as jc
+from jaxclf.linear import exact
 
 fit = jc.linear.fit_logistic
 
@@ -67,3 +68,24 @@ def test_sampled_hessians_reach_the_same_optimum():
     model, _ = fit(X, y)
     peer = LogisticRegression(tol=1e-8, max_iter=1000).fit(X.astype(float), y)
     np.testing.assert_allclose(jc.predict_proba(model, X), peer.predict_proba(X), atol=3e-3)
+
+
+@pytest.mark.optimised
+def test_a_kept_factor_reaches_the_optimum_whether_or_not_classes_share_it(monkeypatch):
+    solve, kept = exact.solve, []
+
+    def watched(*arguments, **options):
+        kept.append((state := solve(*arguments, **options)).factor)
+        return state
+
+    monkeypatch.setattr(exact, "solve", watched)
+    rng, y = np.random.default_rng(0), np.arange(1500) % 3
+    X = rng.normal(size=(1500, 350)) + 0.1 * rng.normal(size=(3, 350))[y]
+    for C, needs_own_blocks in (1e-3, False), (10, True):
+        kept.clear()
+        model, info = fit(X, y, C=C)
+        assert info.converged and kept[0].is_own == needs_own_blocks
+        peer = LogisticRegression(C=C, solver="newton-cg", tol=1e-9).fit(X, y)
+        best = jc.linear.LinearModel(peer.coef_.T, peer.intercept_, model.classes)
+        ours, least = (jc.linear.logistic_loss(each, X, y, C=C) for each in (model, best))
+        assert float(ours) == pytest.approx(float(least), rel=1e-4)

@@ -1,6 +1,5 @@
 """Newton directions, by preconditioned conjugate gradients."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,7 +9,6 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.solvers.newton.hessian import (
-    Factor,
     factorise,
     hessian_product,
     preconditioner,
@@ -19,6 +17,7 @@ from jaxclf.solvers.newton.hessian import (
 )
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.reductions import class_sums, row_sums
+from jaxclf.solvers.newton.reuse import Kept
 
 __all__ = ["Direction", "newton_system"]
 
@@ -37,10 +36,10 @@ class Direction(NamedTuple):
 
 
 class System(NamedTuple):
-    """`solve(right_side, accuracy)`, and the factor that preconditions it."""
+    """`solve(right_side, accuracy)`, and the factor that preconditions it, if that is kept."""
 
     solve: Callable[[Array, Array], Direction]
-    factor: Factor | None
+    kept: Kept | None
 
 
 def newton_system(
@@ -48,8 +47,8 @@ def newton_system(
     curvature: Array,
     stiffness: Array,
     idle_bias: Array,
-    earlier: Factor | None = None,
-    renew: Array = True,
+    kept: Kept | None = None,
+    falters: Array = False,
 ) -> System:
     """Factorise once, to solve with the Hessian given by:
 
@@ -57,19 +56,16 @@ def newton_system(
         curvature: (m, n) weighted second derivatives of the loss; (1, n) if outputs share them.
         stiffness: the diagonal that the penalties add, to broadcast against a point.
         idle_bias: the curvature to assume for a bias that has none.
-        earlier, renew: the factor of a similar Hessian, which serves unless `renew` is true.
+        kept, falters: an earlier step's factor, and whether the fit has stopped gaining with it.
     """
     coupled, eps = objective.loss.coupled, jnp.finfo(curvature.dtype).eps
     diagonal = score_diagonal(curvature, objective.loss)
     in_bias = row_sums(diagonal)
     is_bias = jnp.arange(objective.design.width + 1) == objective.design.width
     stiffness = jnp.where(is_bias, jnp.where(in_bias > 0, eps * in_bias, idle_bias), stiffness)
-    anew = functools.partial(factorise, objective, curvature, diagonal, stiffness)
-    if earlier is None:
-        factor = anew()
-    else:
-        outdated = earlier._replace(exact=earlier.exact & False)
-        factor = jax.lax.cond(renew, anew, lambda: outdated)
+    hessian = curvature, diagonal, stiffness
+    kept = kept and kept.renewed(objective, falters, *hessian)
+    factor = kept or factorise(objective, *hessian)
     invert, exact, columns = preconditioner(objective, curvature, diagonal, stiffness, factor)
     # Along dependent columns, rounding would otherwise be divided by rounding.
     stiffness = jnp.where(stiffness > 0, stiffness, eps * columns)
@@ -134,7 +130,7 @@ def newton_system(
             lambda cg: ~cg.found.settled.all() & (cg.found.iterations < most), iterate, start
         ).found
 
-    return System(solve, factor)
+    return System(solve, kept)
 
 
 class _Iteration(NamedTuple):

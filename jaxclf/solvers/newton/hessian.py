@@ -13,19 +13,19 @@ from jaxclf.core.mesh import row_shards
 from jaxclf.solvers.newton.designs import Dense, RowSpace
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.reductions import class_sums, row_sums
-from jaxclf.solvers.newton.terms import Squares, Term
+from jaxclf.solvers.newton.terms import Logistic, Softmax, Term
 
 __all__ = [
     "Factor",
     "bias_solver",
-    "factor_cost",
+    "factor_plan",
     "factorise",
     "hessian_product",
     "is_factorised",
-    "lasting_factor",
     "preconditioner",
     "ratio",
     "score_diagonal",
+    "shared_block",
 ]
 
 _CHUNK = 256
@@ -36,9 +36,8 @@ _WIDEST, _WIDEST_COUPLED, _FACTOR_ENTRIES = 2049, 1024, 2**26
 _COSTLIEST = 2**36
 # A Hessian is built from a sample of rows once the rest would cost this many multiplications.
 _CHEAP, _ROWS_PER_UNKNOWN = 2**26, 8
-# In iterations of conjugate gradients: a factor that costs more than the first is kept for later
-# steps, and classes whose own blocks would cost more than the second share one.
-_WORTH_KEEPING, _WORTH_SHARING = 3, 20
+_NARROWEST = 90  # A product of narrower rows takes about as long.
+_WORTH_KEEPING = 3  # In iterations of conjugate gradients.
 
 
 def class_shares(curvature: Array) -> Array:
@@ -88,6 +87,47 @@ def _has_blocks(design: Any, outputs: int) -> bool:
     return isinstance(design, Dense) and size <= _WIDEST and outputs * size**2 <= _FACTOR_ENTRIES
 
 
+class FactorPlan(NamedTuple):
+    """`count` matrices of `size`, each from a sample of about `rows` rows.
+
+    Attributes:
+        lasts: whether they are costly, and a fair guide to the next step's Hessian too.
+        iterations: those of conjugate gradients that take as long as factorising does.
+    """
+
+    count: int
+    size: int
+    rows: int
+    lasts: bool
+    iterations: float
+
+
+def factor_plan(objective: Objective) -> FactorPlan | None:
+    """What `factorise` makes."""
+    loss, design, outputs = objective.loss, objective.design, len(objective.loss.target)
+    if not _has_blocks(design, outputs):
+        return None
+    whole, count, size = is_factorised(objective), outputs, design.width + 1
+    if loss.coupled and whole:
+        count, size = 1, count * size
+    # Other losses' Hessians jump from step to step, or are needed only once.
+    lasts = isinstance(loss, Logistic | Softmax) and not (
+        objective.kink or objective.ill_conditioned
+    )
+    # Without the coupling the blocks are rough anyway, so that a smaller sample will do.
+    depth = _ROWS_PER_UNKNOWN // (1 if whole else 2)
+    rows = _sample_size(size, depth, count if loss.coupled and lasts else 1)
+    work = count * max(size, _NARROWEST) ** 2 * (min(rows, objective.weight.shape[1]) + size / 2)
+    iterations = work / (3 * design.entries * (outputs + 8))
+    lasts &= work > 2 * _CHEAP and iterations > _WORTH_KEEPING
+    return FactorPlan(count, size, rows, lasts, iterations)
+
+
+def _sample_size(unknowns: int, depth: int, sharers: int = 1) -> int:
+    """`depth` rows for each unknown, or as many as are cheap."""
+    return max(depth * unknowns, _CHEAP // sharers // max(unknowns, _NARROWEST) ** 2)
+
+
 class Factor(NamedTuple):
     """The Cholesky factors of a stack of matrices, each for an equal share of the outputs."""
 
@@ -97,6 +137,11 @@ class Factor(NamedTuple):
     #: (count, size) the loss's part of the diagonal, and (count,) whether it is the Hessian's own.
     columns: Array
     exact: Array
+
+    @classmethod
+    def blank(cls, count: int, size: int, dtype: Any) -> Factor:
+        lower, zeros = jnp.zeros((count, size, size), dtype), jnp.zeros((count, size), dtype)
+        return cls(lower, zeros, zeros, jnp.zeros(count, bool))
 
     def solve(self, residual: Array) -> Array:
         count, size = self.scale.shape
@@ -110,21 +155,17 @@ def factorise(
 ) -> Factor | None:
     """As much of the Hessian as pays: all of it, a block for each output, or nothing."""
     design, bias, coupled = objective.design, objective.bias, objective.loss.coupled
-    if not _has_blocks(design, len(stiffness)):
+    if (plan := factor_plan(objective)) is None:
         return None
     if coupled and is_factorised(objective):
-        hessian, exact = _coupled_hessian(
-            design.X, bias, curvature, diagonal, _blocks(objective).rows
-        )
+        hessian, exact = _coupled_hessian(design.X, bias, curvature, diagonal, plan.rows)
         return _stack_of_one(_cholesky(hessian, stiffness.ravel(), exact))
 
     def block(each: tuple[Array, Array]) -> Factor:
-        hessian, exact = _hessian(design.X, bias, each[0], _blocks(objective).rows)
+        hessian, exact = _hessian(design.X, bias, each[0], plan.rows)
         return _cholesky(hessian, each[1], exact & (not coupled))
 
     each = diagonal, stiffness
-    if coupled and _blocks(objective).count == 1:
-        return _stack_of_one(block((diagonal.mean(0), stiffness.mean(0))))
     if len(diagonal) == 1 or design.width < _BANDED:
         return jax.lax.map(block, each)
 
@@ -135,71 +176,19 @@ def factorise(
     # At the first step all outputs have the same block.
     both, eps = jnp.hstack(each), jnp.finfo(diagonal.dtype).eps
     differs = ~(abs(both[1:] - both[:-1]) <= 32 * eps * both[1:]).all(1)
-    blank = jax.tree.map(lambda leaf: leaf[0], _blank(1, design.width + 1, diagonal.dtype))
+    blank = jax.tree.map(lambda leaf: leaf[0], Factor.blank(1, design.width + 1, diagonal.dtype))
     return jax.lax.scan(next_block, blank, (jnp.append(True, differs), each))[1]
 
 
-class _Blocks(NamedTuple):
-    """`count` matrices of `size`, each from a sample of up to `rows` rows."""
-
-    count: int
-    size: int
-    rows: int
-
-    def iterations(self, objective: Objective) -> float:
-        """Those of conjugate gradients that take as long as making and factorising these."""
-        rows = min(self.rows, objective.weight.shape[1])
-        work = self.count * max(self.size, 90) ** 2 * (rows + self.size / 2)
-        return work / (3 * objective.design.entries * (len(objective.loss.target) + 8))
-
-
-def _blocks(objective: Objective) -> _Blocks:
-    """What `factorise` makes, if it makes anything."""
-    loss, count, size = objective.loss, len(objective.loss.target), objective.design.width + 1
-
-    def sampled(count: int, size: int, depth: int, sharers: int = 1) -> _Blocks:
-        return _Blocks(count, size, max(depth * size, _CHEAP // sharers // max(size, 90) ** 2))
-
-    if not loss.coupled:
-        return sampled(count, size, _ROWS_PER_UNKNOWN)
-    if is_factorised(objective):
-        return sampled(1, count * size, _ROWS_PER_UNKNOWN)
-    # Without the coupling the blocks are rough anyway, so that a smaller sample will do.
-    depth = _ROWS_PER_UNKNOWN // 2
-    if objective.kink or objective.ill_conditioned:
-        return sampled(count, size, depth)
-    own = sampled(count, size, depth, count)
-    return own if own.iterations(objective) < _WORTH_SHARING else sampled(1, size, depth)
-
-
-def factor_cost(objective: Objective) -> float:
-    """How many iterations of conjugate gradients a new factor is worth."""
-    return _blocks(objective).iterations(objective)
-
-
-def lasting_factor(objective: Objective) -> Factor | None:
-    """Room for a factor that is worth keeping from one step to the next, or None.
-
-    A kink changes the Hessian too much at each step.
-    """
-    loss = objective.loss
-    if objective.kink or objective.ill_conditioned:
-        return None
-    if not _has_blocks(objective.design, len(loss.target)) or isinstance(loss, Squares):
-        return None
-    blocks = _blocks(objective)
-    if blocks.iterations(objective) < _WORTH_KEEPING:
-        return None
-    return _blank(blocks.count, blocks.size, loss.target.dtype)
-
-
-def _blank(count: int, size: int, dtype: Any) -> Factor:
-    lower = jnp.zeros((count, size, size), dtype)
-    return Factor(lower, lower[:, 0], lower[:, 0], jnp.zeros(count, bool))
+def shared_block(objective: Objective, diagonal: Array, stiffness: Array) -> Factor:
+    """One block for all classes: that of their mean curvature."""
+    rows = _sample_size(objective.design.width + 1, _ROWS_PER_UNKNOWN // 2)
+    hessian, _ = _hessian(objective.design.X, objective.bias, diagonal.mean(0), rows)
+    return _stack_of_one(_cholesky(hessian, stiffness.mean(0), np.False_))
 
 
 def preconditioner(
-    objective: Objective, curvature: Array, diagonal: Array, stiffness: Array, factor: Factor | None
+    objective: Objective, curvature: Array, diagonal: Array, stiffness: Array, factor: Any
 ) -> tuple[Callable[[Array], tuple[Array, Array]], Any, Array]:
     """An approximate inverse that gives a step and its matvec; whether it is exact; and about the
     diagonal that the loss gives the Hessian."""
@@ -213,7 +202,7 @@ def preconditioner(
     return (
         lambda residual: (step := factor.solve(residual), objective.matvec(step)),
         exact[:, None],
-        factor.columns.reshape(-1, stiffness.shape[1]),
+        factor.columns.reshape(stiffness.shape),
     )
 
 

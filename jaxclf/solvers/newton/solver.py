@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
@@ -20,11 +19,12 @@ from jaxclf.core.pytree import pytree
 from jaxclf.solvers.newton.certificate import Dual, snapped
 from jaxclf.solvers.newton.designs import RowSpace
 from jaxclf.solvers.newton.direction import Direction, newton_system
-from jaxclf.solvers.newton.hessian import Factor, factor_cost, is_factorised, lasting_factor
+from jaxclf.solvers.newton.hessian import is_factorised
 from jaxclf.solvers.newton.line_search import find_root
 from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.progress import Record, estimate, longest_wait, verify
 from jaxclf.solvers.newton.reductions import row_sums
+from jaxclf.solvers.newton.reuse import Kept
 from jaxclf.solvers.newton.terms import Logistic, Softmax, Term
 
 __all__ = ["State", "init", "step"]
@@ -75,9 +75,7 @@ class State:
     last_gap: Array
     record: Record
     #: The last preconditioner, if it serves for several steps.
-    factor: Factor | None
-    #: The iterations of conjugate gradients that it has served.
-    served: Array
+    factor: Kept | None
     #: Whether `products` are to be recomputed, rid of the rounding that their updates gathered.
     refresh: Array
     status: Array
@@ -117,8 +115,7 @@ def init(problem: NewtonProblem) -> State:
         sigma=sigma,
         last_gap=zero,
         record=Record.first(problem),
-        factor=lasting_factor(objective),
-        served=jnp.int32(0),
+        factor=Kept.room_for(objective),
         refresh=warm,
         status=jnp.int32(Status.RUNNING),
         steps=jnp.int32(0),
@@ -163,17 +160,15 @@ def step(problem: NewtonProblem, state: State) -> State:
     )
 
     def advance() -> State:
-        renew = _is_worn(objective, state)
         direction, factor = _direction(
-            objective, state, running, gradient, curvature, lasso.curvature, renew
+            objective, state, running, gradient, curvature, lasso.curvature
         )
         length, reached = _search_line(objective, state, direction)
         moved = replace(
             state,
             point=point + length * direction.step,
             products=products + length * direction.products,
-            factor=state.factor and factor,
-            served=state.served * ~renew + direction.iterations,
+            factor=factor and factor.after(direction.iterations),
             last_step=jnp.where(running, direction.step, state.last_step),
             record=_count_step(record, length, direction.decrease, direction.settled),
         )
@@ -197,14 +192,6 @@ def _count_step(record: Record, length: Array, decrease: Array, settled: Array) 
     )
 
 
-def _is_worn(objective: Objective, state: State) -> Array:
-    """Whether to renew the factor: once it has cost as much in iterations, or progress falters."""
-    if state.factor is None:
-        return np.True_
-    worn = state.served >= factor_cost(objective)
-    return worn | (state.steps == 1) | (state.record.idle > 0).any()
-
-
 def _direction(
     objective: Objective,
     state: State,
@@ -212,8 +199,7 @@ def _direction(
     gradient: Array,
     curvature: Array,
     lasso_curvature: Array,
-    renew: Array,
-) -> tuple[Direction, Factor | None]:
+) -> tuple[Direction, Kept | None]:
     """The Newton direction of each running problem, zero for the others; and its preconditioner."""
     if len(curvature) == len(running) or objective.lasso:
         curvature = curvature * running
@@ -223,8 +209,8 @@ def _direction(
         distance = jnp.maximum(abs(state.point), lasso.C / (state.sigma * state.unit))
         damping = jnp.minimum(state.record.residual, 0.1) * lasso.C
         stiffness += jnp.where(distance > 0, damping / distance, 0)
-    idle_bias = _idle_bias(objective, state)
-    solve, factor = newton_system(objective, curvature, stiffness, idle_bias, state.factor, renew)
+    idle_bias, falters = _idle_bias(objective, state), (running & (state.record.idle > 0)).any()
+    solve, factor = newton_system(objective, curvature, stiffness, idle_bias, state.factor, falters)
     return solve(jnp.where(running, -gradient, 0), _accuracy(objective, state.record)), factor
 
 
