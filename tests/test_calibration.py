@@ -8,6 +8,7 @@ from sklearn.svm import SVC
 
 import jaxclf as jc
 from jaxclf.calibration import couple
+from jaxclf.svm import lending
 
 RBF = jc.kernels.RBF(0.5)
 one_vs_one, one_vs_rest = (
@@ -100,3 +101,17 @@ def test_gradients_pass_through_the_sigmoid(X3, y3):
 def test_a_regression_is_refused(X3, y3):
     with pytest.raises(ValueError, match="needs a classifier"):
         jc.calibrate(jc.linear.fit_least_squares)(X3, X3[:, 0])
+
+
+@pytest.mark.parametrize("kernel", [jc.kernels.RBF(0.003), jc.kernels.Linear()])
+def test_the_fit_and_its_folds_compute_one_matrix(monkeypatch, kernel):
+    stored, calls = lending.stored, []
+    monkeypatch.setattr(lending, "stored", lambda *each: calls.append(1) or stored(*each))
+    rng, y = np.random.default_rng(0), np.arange(750) % 2
+    X = 5 + rng.normal(size=(750, 300)) + 0.15 * y[:, None]
+    options = {"kernel": kernel, "C": 0.01 if isinstance(kernel, jc.kernels.Linear) else 1.0}
+    shared, info = jc.calibrate(jc.svm.fit)(X, y, **options)
+    assert info.converged and len(calls) == 1 and lending._loan.last is None
+    # A plain function declares no path, so each of its fits stands alone.
+    apart, _ = jc.calibrate(lambda X, y, **own: jc.svm.fit(X, y, **own))(X, y, **options)
+    np.testing.assert_allclose(jc.predict_proba(shared, X), jc.predict_proba(apart, X), atol=2e-3)

@@ -30,7 +30,7 @@ from jaxclf.core.types import Key, Labels, Matrix
 from jaxclf.multiclass import OneVsOne, OneVsRest
 from jaxclf.selection.folds import Folds, FoldsLike
 from jaxclf.selection.held_out import Study
-from jaxclf.selection.paths import member_scores
+from jaxclf.selection.paths import member_scores, sharing_with_folds
 
 __all__ = ["calibrate"]
 
@@ -77,7 +77,8 @@ class _CalibratedFit(Fit):
     def __call__(self, X: Matrix, y: Labels | None = None, **options: Any) -> tuple[Any, Info]:
         options = {**self.preset, **options}
         X, options = admitted(X, options)
-        return _fit_calibrated(self.inner, self.folds, self.fold_key, X, y, **options)
+        with sharing_with_folds(self.inner, options):
+            return _fit_calibrated(self.inner, self.folds, self.fold_key, X, y, **options)
 
 
 @marks_invalid

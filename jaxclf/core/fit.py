@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Literal, Protocol
@@ -38,6 +39,9 @@ class Path(Protocol):
 
     def rehearsal(self, options: Options) -> Options:
         """Options for a fit that compiles all that these would, and ends at once."""
+
+    def sharing(self) -> AbstractContextManager[None]:
+        """A context in which a fit on all rows leaves what it can for `held_out` to use."""
 
     def held_out(
         self,

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from jaxclf.multiclass import OneVsRest
 from jaxclf.selection.held_out import Study
 from jaxclf.selection.metrics import Metric
 
-__all__ = ["member_scores", "score_folds", "score_paths"]
+__all__ = ["member_scores", "score_folds", "score_paths", "sharing_with_folds"]
 
 
 class _Series(NamedTuple):
@@ -70,6 +71,20 @@ def score_paths(
     return scores
 
 
+def sharing_with_folds(fit: Fit, options: dict[str, Any]) -> AbstractContextManager[None]:
+    """A context for a fit on all rows, if `member_scores` of its folds is to follow."""
+    own = {name: options[name] for name in options.keys() - {"sample_weight", "progress"}}
+    path = _path_for(fit, own)
+    return nullcontext() if path is None else path.sharing()
+
+
+def _path_for(fit: Fit, options: dict[str, Any], *arrays: Any) -> Path | None:
+    path = fit.abilities.path
+    return (
+        None if path is None or is_staged(arrays, options) or path.value(options) is None else path
+    )
+
+
 def member_scores(
     fit: Fit, study: Study, options: dict[str, Any]
 ) -> tuple[Data, list[np.ndarray], Info] | None:
@@ -77,11 +92,12 @@ def member_scores(
 
     None unless the fit has a path that takes these options, and all of it converges.
     """
-    path = fit.abilities.path
-    if path is None or is_staged(study, options) or (value := path.value(options)) is None:
+    if (path := _path_for(fit, options, study)) is None:
         return None
     data = labelled(study.X, study.y, study.weight, options.get("classes"))
-    scores, infos = zip(*_walk(fit, study, data, options, np.array([value])), strict=True)
+    scores, infos = zip(
+        *_walk(fit, study, data, options, np.array([path.value(options)])), strict=True
+    )
     info = jax.tree.map(lambda *each: np.concatenate(each), *infos)
     return (data, [each[0] for each in scores], info) if info.converged.all() else None
 

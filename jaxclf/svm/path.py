@@ -1,6 +1,7 @@
 """The kernel SVM's way through folds and a grid: one source of kernel values, ascending in C."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import chain, pairwise
 from typing import Any
@@ -19,6 +20,7 @@ from jaxclf.kernels.stored import Stored
 from jaxclf.svm.dual import DualSettings, state_job
 from jaxclf.svm.engine import solve_table
 from jaxclf.svm.job import Job
+from jaxclf.svm.lending import lending
 from jaxclf.svm.packing import pack
 from jaxclf.svm.reading import Solution, entries_of
 from jaxclf.svm.soft_margin import SoftMargin
@@ -50,6 +52,9 @@ class CostPath:
     def rehearsal(self, options: Options) -> Options:
         return {**options, "C": 1e-6, "tol": 1e30}
 
+    def sharing(self) -> AbstractContextManager[None]:
+        return lending()
+
     def held_out(
         self,
         data: Data,
@@ -62,7 +67,8 @@ class CostPath:
         if settings.kernel is None and len(folds) > 1:  # The default gamma depends on the rows.
             return [self.held_out(data, members, options, values, [f])[0] for f in folds]
         train = np.stack([weight for weight, _ in folds])
-        job, _ = state_job(replace(data, weight=train[0]), members, SoftMargin(1.0), settings)
+        trained = replace(data, weight=train[0]) if len(folds) == 1 else data
+        job, _ = state_job(trained, members, SoftMargin(1.0), settings)
         table = Table.of(job, train)
         large = values.max() * train.max() > _LARGE_COST
         dtype = np.dtype(np.float64) if large else working_dtype(data.X)

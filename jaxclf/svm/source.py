@@ -12,9 +12,10 @@ from jaxclf.core.platform import platform
 from jaxclf.core.threads import sharers, worker_count
 from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.rescoring import rescore
-from jaxclf.kernels.stored import Stored, stored
+from jaxclf.kernels.stored import Stored
 from jaxclf.solvers.qp.state import Sizes
 from jaxclf.svm.job import Job
+from jaxclf.svm.lending import is_lending, release, stored_or_lent
 from jaxclf.svm.pairs import Groups, PairMatrices
 from jaxclf.svm.storing import is_quicker_in_groups, rows_to_store
 from jaxclf.svm.table import Table
@@ -25,6 +26,7 @@ QUEUE_VARIABLES = 2**15
 _LONGEST_RUNS = 46_000  # In a larger matrix, an int32 cannot tell where a run starts.
 _LEAST_SIZE = 2080  # Small matrices get this much room, so that their pairs share a solver.
 _STORED_SHARE = 0.9  # Of the cache.
+_LENT_PASSES = 4  # What five folds add to the use of a fit's matrix.
 
 
 class Source(NamedTuple):
@@ -120,6 +122,8 @@ def source_for(
     With `passes`, each is solved that many times, and the result is one `Source` for all rows.
     """
     order, size = table.order, bucket(len(table.order))
+    if passes is None and is_lending() and size**2 * dtype.itemsize <= _budget(job):
+        passes = _LENT_PASSES
     shared = all(len(table.rows[p]) == len(order) for p in programs)
     by_pairs = not shared and len(table.weights) == 1 and size < _LONGEST_RUNS
     groups = _groups(job, table) if by_pairs and not passes and not table.sparse else None
@@ -135,9 +139,11 @@ def source_for(
         points = gather_rows(table.points, order, size, dtype, table.origin, repeat=True)
         if kernel.takes_products(0.0):  # Then a column of zeros changes no value.
             points = with_shared_width(points)
-        rows, room = None, _STORED_SHARE * budget * 2**20 / dtype.itemsize
+        rows, room = None, _budget(job) / dtype.itemsize
         if platform().is_cpu and (groups.entries(worker_count()) if groups else size**2) <= room:
             rows = rows_to_store(job, table, programs, passes or 1, points[: len(order)], place)
+        if rows is None or groups:
+            release()
         if rows is None:
             kernel, points = kernel.lifted(points)
             return Source(kernel, to_device(points), place, shared, budget)
@@ -146,10 +152,15 @@ def source_for(
             return PairSource(PairMatrices.of(kernel, points[: len(order)], groups), place, sides)
     if not shared and budget * 2**20 >= _LEAST_SIZE**2 * dtype.itemsize:
         size = max(size, _LEAST_SIZE)
-    matrix, points = stored(kernel, rows, size, dtype)
+    matrix, points = stored_or_lent(kernel, rows, size, dtype)
     left = max(budget - size**2 * dtype.itemsize / 2**20, 0)
     matrix = replace(matrix, runs=1 if shared else 2 * by_pairs)
     return Source(matrix, points, place, shared, left, rows.shape[1])
+
+
+def _budget(job: Job) -> float:
+    """The bytes that a stored matrix may take."""
+    return _STORED_SHARE * job.cache_mb / sharers() * 2**20
 
 
 def _groups(job: Job, table: Table) -> Groups | None:
