@@ -63,3 +63,17 @@ def test_a_small_weight_is_not_taken_for_one_that_l1_holds_at_zero():
     *_, gradient = found = CASES[name].run(campaign.generator(name, 20270117, 1))
     assert not any(finding.is_wrong for finding in found)
     assert gradient.converged and gradient.error < 0.02
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize(
+    ("name", "draw"),
+    [
+        pytest.param("ridge, fewer rows than features", 17, id="sentinels that hide a column"),
+        pytest.param("lasso, small", 64, id="a gap that rounds below zero"),
+    ],
+)
+def test_wild_columns_neither_fool_a_certificate_nor_use_up_the_steps(name, draw):
+    name = f"linear: {name}"
+    found = CASES[name].run(campaign.generator(name, 20270118, draw))
+    assert found[0].converged and not any(finding.is_wrong for finding in found)

@@ -112,7 +112,8 @@ def estimate(
     if lasso := objective.lasso:
         # Weights near the kink are returned as zeros, which moves the scores.
         rounded = point - snapped(objective, point, multiplier)
-        gap = total(lasso.C * lasso.value(point) - multiplier * point + unit * rounded**2 / 8)
+        slack = abs(lasso.C * lasso.value(point) - multiplier * point)
+        gap = total(slack + unit * rounded**2 / 8)
     else:
         # The rest of the duality gap; repairing Σ α y = 0 on the free rows costs second order.
         # In a row space it takes a product, which is skipped while a smooth fit is far off.

@@ -17,7 +17,7 @@ import numpy as np
 from jaxclf.core.arrays import Array
 from jaxclf.solvers.newton.certificate import Dual, Primal, loss_gap, primal
 from jaxclf.solvers.newton.direction import newton_system
-from jaxclf.solvers.newton.hessian import hessian_product, score_diagonal
+from jaxclf.solvers.newton.hessian import hessian_product, ratio, score_diagonal
 from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.reductions import row_sums
 from jaxclf.solvers.newton.terms import Logistic, Softmax
@@ -178,6 +178,10 @@ def _probe(
 
     Dependent columns, which float32 cannot tell from nearly dependent ones, make that solve fail.
     """
+    # Each column gets the size of the worst, or a failure in a few would hide behind the others.
+    metric = diagonal + stiffness
+    worst = ratio(size, jnp.sqrt(metric)).max(None if objective.loss.coupled else 1, keepdims=True)
+    size = jnp.where(size > 0, jnp.maximum(size, worst * jnp.sqrt(metric)), size)
     normal = np.random.default_rng(0).normal(size=size.shape)
     # No draw is near 0, which would hide its column.
     noise = size * np.copysign(np.sqrt(0.25 + 0.75 * normal**2), normal).astype(size.dtype)
@@ -187,6 +191,5 @@ def _probe(
     scores = found.products + found.step[:, -1:]
     bent = hessian_product(curvature, objective.loss)(scores)
     left = noise - objective.rmatvec(bent) - stiffness * found.step
-    metric = diagonal + stiffness
     solved = _cost(objective, left, metric) * size.size < 0.01 * _cost(objective, noise, metric)
     return jnp.where(solved, _PROBE_MARGIN**2 * found.decrease, jnp.inf), _PROBE_MARGIN * scores
