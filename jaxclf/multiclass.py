@@ -42,6 +42,7 @@ __all__ = ["OneVsOne", "OneVsRest", "Stack", "one_vs_one", "one_vs_rest"]
 _SIGNS = Classes(np.array([-1, 1]))
 _ABSENT_SCORE = -1e30
 _PAIR_SCORES_AT_ONCE = 2**23
+_FEW_ROWS = 32  # The votes of more are counted faster by compiled code.
 
 
 def one_vs_rest(fit: FitFunction) -> Fit:
@@ -149,7 +150,9 @@ class OneVsOne(_Ensemble):
     """Members are the pairs (0, 1), (0, 2), ..., (1, 2), ...; positive votes for the second."""
 
     plan = staticmethod(Members.pairs)
-    is_quick_on_host = _Ensemble.is_quick_on_host
+
+    def is_quick_on_host(self, X: np.ndarray) -> bool:
+        return len(X) <= _FEW_ROWS and _Ensemble.is_quick_on_host(self, X)
 
     def scores(self, X: Array) -> Array:
         rows = max(_PAIR_SCORES_AT_ONCE // len(self.classes) ** 2, 1)

@@ -76,7 +76,7 @@ class Model(Precise):
         raise NotImplementedError
 
     def is_quick_on_host(self, X: np.ndarray) -> bool:
-        """Whether `scores` takes these few dense rows in NumPy, faster than compiled code would."""
+        """Whether `scores` takes these dense rows in NumPy, faster than compiled code would."""
         return False
 
     def fitted_to(self, X: Array) -> Self:
@@ -200,7 +200,7 @@ def _evaluate(output: _Output, model: Model, X: Any) -> Array:
         if rows is X:
             raise
         X = _checked(model, rows)
-    if type(X) is np.ndarray and model.is_quick_on_host(X):
+    if output is _scores and type(X) is np.ndarray and model.is_quick_on_host(X):
         return _refuse_overflow(output(model, X))
     n, width = X.shape
     with jax.enable_x64(True):  # The fields as they are, and not their float32 leaves.

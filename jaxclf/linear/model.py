@@ -15,6 +15,7 @@ from jaxclf.core.sparse import is_sparse, traceable
 __all__ = ["LinearModel"]
 
 _SAMPLE = 16
+_CACHED_ENTRIES = 2**17
 
 
 @pytree
@@ -59,7 +60,15 @@ class LinearModel(Model):
             cancels = is_far(abs(X[:_SAMPLE]) @ abs(self.w).reshape(len(self.w), -1).max(1))
         return replace(self, _exact=True) if cancels else self
 
+    def is_quick_on_host(self, X: np.ndarray) -> bool:
+        return isinstance(self.w, np.ndarray) and self.w.dtype == float and namespace(self.b) is np
+
     def scores(self, X: Array) -> Array:
+        if isinstance(X, np.ndarray) and self.is_quick_on_host(X):
+            # Rows of float32 are widened a few at a time.
+            batches = np.array_split(X, X.size // _CACHED_ENTRIES + 1)
+            with np.errstate(all="ignore"):  # An overflow is reported by the prediction.
+                return np.concatenate([rows @ self.w for rows in batches]) + np.asarray(self.b)
         if not is_sparse(X):
             return matmul(X, self.w) + self.b
         if namespace(X, self.w, self.b) is np and hasattr(X, "tocsr"):

@@ -168,3 +168,13 @@ def test_an_optimizer_trains_members_on_sparse_rows(wide, y3, batch_size):
     optimizer = optax.sgd(optax.exponential_decay(0.02, 300, 0.5))
     _, info = fit(sparse, y3, optimizer=optimizer, batch_size=batch_size, epochs=5000)
     np.testing.assert_allclose(info.objective, fit(X, y3)[1].objective, rtol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 70_000])
+def test_scores_of_numpy_rows_compile_nothing(compilations, rows):
+    rng = np.random.default_rng(0)
+    model = jc.linear.LinearModel(rng.normal(size=(5, 3)), rng.normal(size=3))
+    X = rng.normal(size=(rows, 5)).astype(np.float32)
+    scores = jc.decision_function(model, X)
+    assert not compilations
+    np.testing.assert_allclose(scores, np.einsum("nd,dk->nk", X, model.w) + model.b, atol=1e-13)
