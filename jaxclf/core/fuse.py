@@ -16,10 +16,10 @@ _inside = threading.local()
 def fused[Function: Callable[..., Any]](function: Function) -> Function:
     """Have XLA's CPU back end emit `function`, loops included, as a single one-thread kernel.
 
-    XLA otherwise compiles and dispatches each operation by itself, which costs 10 ms once and
-    several times the arithmetic of an SMO step ever after. It does the same unasked for loops over
-    less than a kilobyte. The function must not sort, scatter, multiply large matrices or reduce a
-    long vector except by a variadic `lax.reduce`, and is not differentiated.
+    XLA otherwise dispatches each operation by itself, which costs several times the arithmetic of
+    an SMO step. It does the same unasked for loops over less than a kilobyte. The function must not
+    sort, scatter, multiply large matrices or reduce a long vector except by a variadic
+    `lax.reduce`, and is not differentiated.
     """
 
     @functools.wraps(function)
