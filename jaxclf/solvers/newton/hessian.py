@@ -88,14 +88,14 @@ def _has_blocks(design: Any, outputs: int) -> bool:
 
 
 class FactorPlan(NamedTuple):
-    """`count` matrices of `size`, each from a sample of about `rows` rows.
+    """So many `matrices` of `size`, each from a sample of about `rows` rows.
 
     Attributes:
         lasts: whether they are costly, and a fair guide to the next step's Hessian too.
         iterations: those of conjugate gradients that take as long as factorising does.
     """
 
-    count: int
+    matrices: int
     size: int
     rows: int
     lasts: bool

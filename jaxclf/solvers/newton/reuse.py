@@ -6,7 +6,7 @@ with one block for all, which is enough for well-conditioned rows such as embedd
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,9 +36,9 @@ class Kept(NamedTuple):
         plan, target = factor_plan(objective), objective.loss.target
         if plan is None or not plan.lasts:
             return None
-        by_class = objective.loss.coupled and plan.count > 1
+        by_class = objective.loss.coupled and plan.matrices > 1
         shared = Factor.blank(1, plan.size, target.dtype) if by_class else None
-        own = Factor.blank(plan.count, plan.size, target.dtype)
+        own = Factor.blank(plan.matrices, plan.size, target.dtype)
         return cls(own, shared, jnp.bool_(False), jnp.int32(-1))
 
     def renewed(self, objective: Objective, falters: Array, *hessian: Array) -> Kept:
@@ -74,7 +74,7 @@ class Kept(NamedTuple):
         return _replaced_if(self.is_own, self.own.solve, (residual,), self.shared.solve(residual))
 
 
-def _replaced_if[T](condition: Array, make: Callable[..., T], arguments: tuple, old: T) -> T:
+def _replaced_if[T](condition: Array, make: Callable[..., Any], arguments: Any, old: T) -> T:
     """A loop of at most one trip leaves `old` where it is; a branch would copy it."""
     return jax.lax.while_loop(
         lambda carry: carry[0],
