@@ -7,7 +7,7 @@ from sklearn import svm
 
 import jaxclf as jc
 from jaxclf.selection import cross_validate, grid_search, log_loss
-from jaxclf.svm import engine, pairs, source, storing
+from jaxclf.svm import engine, lending, pairs, source, storing
 
 ONE_VS_ONE = jc.multiclass.one_vs_one(jc.svm.fit)
 
@@ -15,13 +15,13 @@ ONE_VS_ONE = jc.multiclass.one_vs_one(jc.svm.fit)
 @pytest.fixture
 def matrices(monkeypatch):
     """The size of each matrix that is stored, and whether its rows were taken as sparse."""
-    found, stored = [], source.stored
+    found, stored = [], lending.stored
 
     def recording(kernel, rows, size, dtype):
         found.append((size, not isinstance(rows, np.ndarray)))
         return stored(kernel, rows, size, dtype)
 
-    monkeypatch.setattr(source, "stored", recording)
+    monkeypatch.setattr(lending, "stored", recording)
     return found
 
 
