@@ -32,20 +32,21 @@ from jaxclf.linear.sparse_design import sparse_design
 from jaxclf.solvers.implicit import is_differentiated
 from jaxclf.solvers.newton import solver as newton
 from jaxclf.solvers.newton.designs import Dense, span
-from jaxclf.solvers.newton.hessian import is_factorised
+from jaxclf.solvers.newton.hessian import factor_work, is_factorised
 from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.terms import Absolute
 
 __all__ = ["FEW_CELLS", "fit_exactly", "state_objective", "state_problem"]
 
-# Up to this many entries of X, float64 and full accuracy cost little.
-_SMALL = 2**15
+_SMALL = 2**15  # Entries of X.
 _DEFAULT_TOL = 1e-4
 # With more features than this, and than rows, the weights are held as coefficients of the rows.
 _WIDE = 1024
 # Conjugate gradients there that need more steps than these are better replaced.
 _ROW_SPACE_STEPS = 200
 _FIRST_STAGE = 32
+# A second attempt's step of more multiplications than these counts as several against `max_steps`.
+_STEP_WORK = 2**32
 # A cell that is this many times the median one.
 _GIANT = 1e4
 #: A sparse matrix of up to this many cells may be expanded.
@@ -68,8 +69,7 @@ def fit_exactly(
     """
     n, d = X.shape[0], settings.width(X)
     staged = is_staged(X, target, weight, criterion, start, settings)
-    small = (8 * len(X.data) if is_sparse(X) else n * d) <= _SMALL
-    tight, rows = small or dtype == np.float64, n if staged else bucket(n)
+    working, rows = dtype, n if staged else bucket(n)
     stored, plain = settings.features is None, criterion.lasso is None
     wide = stored and plain and d > max(n, _WIDE) and settings.init is None and not row_shards()
     free = stored and criterion.is_unpenalised()
@@ -85,9 +85,13 @@ def fit_exactly(
         if careful and stored and plain:
             own = frame.rotated(given, weight)
             first = own.into(*frame.back(start))
+        elif rough and is_sparse(X) and np.isfinite(rough[1].residual).all():
+            first = own.into(*rough[0])  # Steps on expanded rows are too costly to start again.
         design = _design(given, own, settings, rows, dtype)
         objective = state_objective(design, rows, target, weight, criterion, settings, dtype)
         objective = replace(objective, ill_conditioned=careful and criterion.term.coupled)
+        small = _is_small(given, d)
+        tight = small or working == np.float64
         problem = state_problem(objective, first, settings, _DEFAULT_TOL, tight)
         problem = _with_rounding(problem, own, dtype if staged else np.float64)
         if staged and settings.tol is None:
@@ -98,8 +102,11 @@ def fit_exactly(
         if impatient:
             most = min(problem.max_steps // 2, _ROW_SPACE_STEPS if in_rows else np.inf)
             problem = replace(problem, max_steps=_cast(most, dtype))
+        if objective.ill_conditioned and is_factorised(objective):
+            most = problem.max_steps * min(_STEP_WORK / factor_work(objective), 1)
+            problem = replace(problem, max_steps=_cast(np.ceil(most), dtype))
         # A basis certifies nearly dependent columns better than a repair does, so it comes first.
-        repairs = careful or staged or dtype == np.float32
+        repairs = careful or staged or dtype == np.float32 or not plain
 
         def run(problem: NewtonProblem) -> tuple[Answer, newton.State]:
             posed = _in_row_space(problem) if in_rows else problem
@@ -122,8 +129,15 @@ def fit_exactly(
             w, b = stretch.T * w, stretch[:, 0] * b
         return (w[:d], b), answer.info()
 
-    first_dtype = np.float64 if lopsided or (not staged and (tight or (free and d >= n))) else dtype
-    return with_enough_digits(attempt, first_dtype, retry_float64=not lopsided)
+    in_float64 = lopsided or (not staged and (_is_small(X, d) or (free and d >= n)))
+    return with_enough_digits(
+        attempt, np.float64 if in_float64 else dtype, retry_float64=not lopsided
+    )
+
+
+def _is_small(X: Any, width: int) -> bool:
+    """Whether float64 and full accuracy cost little, for rows in the form that they have now."""
+    return (8 * len(X.data) if is_sparse(X) else X.shape[0] * width) <= _SMALL
 
 
 def _with_zero_columns(X: Array, frame: Frame, start: Array) -> tuple[Array, Frame, Array]:

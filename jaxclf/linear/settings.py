@@ -20,7 +20,8 @@ class Settings:
         bias: whether to fit `b`, which is never penalised.
         tol: how far above its minimum the objective may end, relatively. By default 1e-4, and
             nearly all digits if the problem is small or in float64; 1e-3 with an optimizer.
-        max_steps: the most Newton steps.
+        max_steps: the most Newton steps. One that factorises thousands of unknowns, to rescue an
+            ill-conditioned multiclass fit, counts as up to 16.
         progress: whether to report on standard error.
         optimizer: an optax transformation to train with, in place of Newton's method.
         epochs, batch_size, key: it runs for at most `epochs`, on all rows or on minibatches of

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxclf.core.arrays import Array
 from jaxclf.core.fuse import fused
 from jaxclf.solvers.newton.hessian import (
+    factor_plan,
     factorise,
     hessian_product,
     preconditioner,
@@ -63,7 +64,7 @@ def newton_system(
     in_bias = row_sums(diagonal)
     is_bias = jnp.arange(objective.design.width + 1) == objective.design.width
     stiffness = jnp.where(is_bias, jnp.where(in_bias > 0, eps * in_bias, idle_bias), stiffness)
-    hessian = curvature, diagonal, stiffness
+    hessian, plan = (curvature, diagonal, stiffness), factor_plan(objective)
     kept = kept and kept.renewed(objective, falters, *hessian)
     factor = kept or factorise(objective, *hessian)
     invert, exact, columns = preconditioner(objective, curvature, diagonal, stiffness, factor)
@@ -87,7 +88,8 @@ def newton_system(
 
     def solve(right_side: Array, accuracy: Array) -> Direction:
         outputs = len(right_side)
-        most = min(max(_WORK_PER_SOLVE // (objective.design.entries * (outputs + 8)), 25), 500)
+        entries = objective.design.entries + (plan.matrices * plan.size**2 if plan else 0)
+        most = min(max(_WORK_PER_SOLVE // (entries * (outputs + 8)), 25), 500)
 
         def iterate(cg: _Iteration) -> _Iteration:
             def reduced() -> Array:

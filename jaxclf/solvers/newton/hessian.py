@@ -19,6 +19,7 @@ __all__ = [
     "Factor",
     "bias_solver",
     "factor_plan",
+    "factor_work",
     "factorise",
     "hessian_product",
     "is_factorised",
@@ -75,11 +76,15 @@ def ratio(numerator: Array, denominator: Array) -> Array:
 def is_factorised(objective: Objective) -> bool:
     """Whether the whole Hessian is factorised, so that its conditioning does not matter."""
     design, outputs = objective.design, len(objective.loss.target)
-    unknowns, rows = outputs * (design.width + 1), objective.weight.shape[1]
-    work = unknowns**2 * (min(rows, _ROWS_PER_UNKNOWN * unknowns) + unknowns)
-    worthwhile = objective.ill_conditioned and work <= _COSTLIEST
-    too_wide = objective.loss.coupled and unknowns > _WIDEST_COUPLED and not worthwhile
-    return _has_blocks(design, outputs) and not too_wide
+    worthwhile = objective.ill_conditioned and factor_work(objective) <= _COSTLIEST
+    too_wide = objective.loss.coupled and outputs * (design.width + 1) > _WIDEST_COUPLED
+    return _has_blocks(design, outputs) and (worthwhile or not too_wide)
+
+
+def factor_work(objective: Objective) -> int:
+    """The multiplications to form and factorise one Hessian that couples all outputs."""
+    unknowns = len(objective.loss.target) * (objective.design.width + 1)
+    return unknowns**2 * (min(objective.weight.shape[1], _ROWS_PER_UNKNOWN * unknowns) + unknowns)
 
 
 def _has_blocks(design: Any, outputs: int) -> bool:
