@@ -57,11 +57,13 @@ class Source(NamedTuple):
 
     def queues(self, programs: np.ndarray, size: int, workers: int) -> list[np.ndarray]:
         """Programs of one `size`, shared out."""
+        sizes = self.sizes(size, workers)
         if platform().is_cpu:
-            count = 1 + len(programs) * size // QUEUE_VARIABLES
+            # Each queue fills a cache with zeros, which must not be done for every other program.
+            count = 1 + len(programs) * size // QUEUE_VARIABLES // (1 + sizes.cache // 256)
         else:
             budget = self.points.shape[1], self.cache_mb / workers, self.dtype
-            count = -(-len(programs) // self.sizes(size, workers).lanes(*budget))
+            count = -(-len(programs) // sizes.lanes(*budget))
         count = min(round_up(count, workers), len(programs))
         return [programs[first::count] for first in range(count)]
 
