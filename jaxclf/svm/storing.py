@@ -44,7 +44,8 @@ def rows_to_store(
         return None
     sparse_cost = _sparse_cost(job.kernel, points)
     # Without a matrix, the solver computes about the rows of the support vectors.
-    needed = len(points) ** 2 * (min(cost, sparse_cost) / 2 + _WRITE)
+    for_folds = passes > 1 or len(table.weights) > 1  # They cannot store it in groups of classes.
+    needed = len(points) ** 2 * (min(cost, sparse_cost) / 2 + _WRITE + for_folds * _FIRST_TOUCH)
     needed /= values * (1.2 * cost - _LOOK_UP)
     share = _MOST if size <= WHOLE else _USUAL
     if size > WHOLE and _FEW < needed < _MOST and values * cost > _WORTH_A_TRIAL:
