@@ -10,6 +10,7 @@ from jaxclf.core.info import ConvergenceWarning, FitError, Info, Status
 from jaxclf.core.model import Model, decision_function, predict, predict_proba
 from jaxclf.core.pytree import pytree, static
 from jaxclf.io.saving import load, save
+from jaxclf.preprocessing import standardize, transformed
 
 __all__ = [
     "ConvergenceWarning",
@@ -26,7 +27,9 @@ __all__ = [
     "predict_proba",
     "pytree",
     "save",
+    "standardize",
     "static",
+    "transformed",
 ]
 
 
@@ -40,6 +43,7 @@ _MODULES = (
     "multiclass",
     "naive_bayes",
     "perceptron",
+    "preprocessing",
     "selection",
     "svm",
     "tree",

@@ -20,7 +20,8 @@ from jaxclf.core.arrays import (
     namespace,
     on_host,
 )
-from jaxclf.core.data import Data
+from jaxclf.core.class_weight import weighted_by_class
+from jaxclf.core.data import Data, require, with_targets
 from jaxclf.core.digits import map_arrays, split_like
 from jaxclf.core.fit import Fit, FitFunction, always, resolve
 from jaxclf.core.forms import admitted
@@ -37,7 +38,15 @@ from jaxclf.core.tasks import checked
 from jaxclf.core.threads import spread_over
 from jaxclf.core.types import Labels, Matrix
 
-__all__ = ["OneVsOne", "OneVsRest", "Stack", "one_vs_one", "one_vs_rest"]
+__all__ = [
+    "Multilabel",
+    "OneVsOne",
+    "OneVsRest",
+    "Stack",
+    "members_fit",
+    "one_vs_one",
+    "one_vs_rest",
+]
 
 _SIGNS = Classes(np.array([-1, 1]))
 _ABSENT_SCORE = -1e30
@@ -47,6 +56,8 @@ _FEW_ROWS = 32  # The votes of more are counted faster by compiled code.
 
 def one_vs_rest(fit: FitFunction) -> Fit:
     """Train a binary fit for each class against all others, and predict argmaxₖ scoreₖ(x).
+
+    With an (n, k) `y` of 0 and 1, it trains one for each column, and its model is a `Multilabel`.
 
     Args:
         fit: any binary fit. A function of your own must be traceable, and take `sample_weight`
@@ -178,10 +189,33 @@ class OneVsOne(_Ensemble):
         )
 
 
+@pytree
+class Multilabel(Model):
+    """Member c says whether a row has label c. Predictions are (n, k) of 0 and 1."""
+
+    members: Model
+    classes = None
+
+    n_features, takes_sparse = _Ensemble.n_features, _Ensemble.takes_sparse
+
+    def is_quick_on_host(self, X: np.ndarray) -> bool:
+        return self.members.is_quick_on_host(X)
+
+    def scores(self, X: Array) -> Array:
+        return self.members.scores(X)
+
+    def probabilities(self, scores: Array) -> Array:
+        """(n, k) each label's own probability."""
+        return self.members.probabilities(scores.ravel())[:, 1].reshape(scores.shape)
+
+    def decide(self, scores: Array) -> Array:
+        return (scores > 0).astype(np.int32)
+
+
 @functools.lru_cache(maxsize=16)
 def _rivals(count: int) -> tuple[np.ndarray, np.ndarray]:
     """For each two classes, the number of their pair, and +1 if the first is its positive one."""
-    (positive, negative), member = Members.pairs(count), np.zeros((count, count), np.int32)
+    (positive, negative), member = Members.pairs(count)[:2], np.zeros((count, count), np.int32)
     member[positive, negative] = member[negative, positive] = np.arange(len(positive))
     return member, np.sign(np.arange(count)[:, None] - np.arange(count)).astype(np.int8)
 
@@ -234,19 +268,44 @@ class _EnsembleFit(Fit):
     def _fit(
         self, X: Any, y: Any, *, sample_weight: Any = None, classes: Any = None, **options: Any
     ) -> tuple[Model, Info]:
-        data, inner = checked("labels", X, y, sample_weight, classes), self.member.abilities
-        assert data.classes is not None
-        if isinstance(options.get("init"), _Ensemble):
+        if isinstance(options.get("init"), _Ensemble | Multilabel):
             options["init"] = options["init"].members
-        fit_members = inner.members or functools.partial(_fit_each, self.member)
-        members, info = fit_members(data, self.kind.members_for(data), **options)
-        info = conclude(info, data.valid, inner.ends_at_limit(options))
-        present = (data.class_weights() > 0).astype(np.float32)
+        class_weight, y = options.pop("class_weight", None), dense(y)
+        if is_multilabel := self.kind is OneVsRest and namespace(y).ndim(y) == 2:
+            data, plan = _label_sets(X, y, sample_weight, class_weight)
+        else:
+            data = weighted_by_class(checked("labels", X, y, sample_weight, classes), class_weight)
+            plan = self.kind.members_for(data)
+        members, info = members_fit(self.member)(data, plan, **options)
+        info = conclude(info, data.valid, self.member.abilities.ends_at_limit(options))
         members = split_like(members, options.get("init"))
+        if is_multilabel:
+            return Multilabel(members), info
+        present = (data.class_weights() > 0).astype(np.float32)
         return self.kind(members, present, data.classes), info
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _ensemble_of, (self.kind, functools.partial(self.member, **self.preset))
+
+
+def members_fit(fit: Fit) -> FitFunction:
+    """`fit.abilities.members`, or the general way to do the same."""
+    return fit.abilities.members or functools.partial(_fit_each, fit)
+
+
+def _label_sets(X: Any, y: Any, sample_weight: Any, class_weight: Any) -> tuple[Data, Members]:
+    """Rows whose classes are their sets of labels, and a member for each label."""
+    if class_weight is not None:
+        raise ValueError("class_weight needs one label for each row, but y has several.")
+    data = with_targets(X, y, sample_weight)
+    y, columns = data.y, data.y.shape[1]
+    message = f"y has shape {y.shape}: it must be (n,) labels, or several columns of 0 and 1."
+    valid = require((y == 0) | (y == 1), message) & require(columns > 1, message)
+    sets, codes = y, np.arange(len(y))
+    if namespace(y) is np:  # Equal rows with equal labels can then be merged.
+        sets, codes = np.unique(y, return_inverse=True, axis=0)
+    data = replace(data, y=codes.astype(np.int32), classes=Classes(np.arange(len(sets))))
+    return data.requiring(valid), Members(np.arange(columns), None, sets > 0)
 
 
 def _fit_each(
@@ -280,6 +339,7 @@ def _in_turn(
             y=is_positive.astype(data.y.dtype),
             weight=weight,
             classes=_SIGNS,
+            class_factors=None,
         )
         results.append(fit_member(problem, **warm, **options))
     with jax.enable_x64(True):  # With all their digits.

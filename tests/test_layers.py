@@ -15,7 +15,7 @@ LAYERS = [
     {"kernels"},
     {"solvers"},
     {"svm", "perceptron", "linear", "naive_bayes", "tree", "mlp"},
-    {"multiclass", "selection", "calibration", "approximate", "extend"},
+    {"multiclass", "selection", "calibration", "approximate", "preprocessing", "extend"},
     {"io"},
     {"cli", "sklearn", "plot", "__init__", "__main__"},
 ]
@@ -45,7 +45,17 @@ def test_no_module_imports_from_a_higher_layer():
 
 PACKAGE = Path(jaxclf.__file__).parent
 #: The options that all fits share, and that `core` therefore may know.
-CONVENTIONS = {"sample_weight", "classes", "mesh", "init", "tol", "max_steps", "progress", "key"}
+CONVENTIONS = {
+    "sample_weight",
+    "class_weight",
+    "classes",
+    "mesh",
+    "init",
+    "tol",
+    "max_steps",
+    "progress",
+    "key",
+}
 
 
 def modules(*folders):
@@ -99,7 +109,9 @@ def test_no_solver_checks_for_tracers():
 def test_no_module_keeps_a_registry_of_fits_or_looks_into_one():
     for module in library():
         assert not [name for name, value in vars(module).items() if fits_in(value)], module
-    for path in modules("selection", "calibration", "multiclass.py", "approximate.py"):
+    for path in modules(
+        "selection", "calibration", "preprocessing", "multiclass.py", "approximate.py"
+    ):
         assert not {"inspect", "signature", "__wrapped__"} & set(names_in(path.read_text("utf-8")))
 
 

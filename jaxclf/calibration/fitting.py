@@ -28,6 +28,7 @@ from jaxclf.core.members import stack_rows
 from jaxclf.core.model import Model, decision_function
 from jaxclf.core.types import Key, Labels, Matrix
 from jaxclf.multiclass import OneVsOne, OneVsRest
+from jaxclf.preprocessing.model import untransformed
 from jaxclf.selection.folds import Folds, FoldsLike
 from jaxclf.selection.held_out import Study
 from jaxclf.selection.paths import member_scores, sharing_with_folds
@@ -117,7 +118,9 @@ def _fit_calibrated(
     else:
         held_out, _ = study.run_all(fit, options, collect)
         scores, rows, weight = (array.reshape(-1, *array.shape[2:]) for array in held_out)
-    members = (OneVsOne if isinstance(model, OneVsOne) else OneVsRest).members_for(data)
+    members = (OneVsOne if isinstance(untransformed(model), OneVsOne) else OneVsRest).members_for(
+        data
+    )
     signs = members.signs(namespace(data.y, rows).asarray(data.y)[rows])
     weight = weight[:, None] * (signs != 0) * (abs(scores) < -ABSENT_SCORE / 2)
     slope, offset = _fit_columns(scores, signs > 0, weight, working_dtype(data.X))

@@ -20,6 +20,7 @@ from jaxclf.core.model import Model, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import is_sparse
 from jaxclf.multiclass import OneVsOne, OneVsRest
+from jaxclf.preprocessing.model import Transformed, untransformed
 
 __all__ = ["ABSENT_SCORE", "Calibrated", "couple", "scorer", "sigmoid_inputs"]
 
@@ -70,7 +71,7 @@ class Calibrated(Model):
             return jnp.where(
                 self.present.all(), logits[:, 0], ABSENT_SCORE * (1 - 2 * self.present[1])
             )
-        if isinstance(self.model, OneVsOne):
+        if isinstance(untransformed(self.model), OneVsOne):
             logs = jnp.log(couple(jax.nn.sigmoid(logits), self.present))
         else:
             logs = jax.nn.log_sigmoid(logits)
@@ -98,7 +99,7 @@ def couple(pairwise: Array, present: Array) -> Array:
     [[0.25, 0.75]]
     """
     count = len(present)
-    second, first = Members.pairs(count)
+    second, first = Members.pairs(count)[:2]
     sides = jnp.clip(jnp.stack([pairwise, 1 - pairwise]), _LEAST_PAIR_PROBABILITY)
     r = jnp.zeros((len(pairwise), count, count), pairwise.dtype)
     both = present[:, None] * present
@@ -113,6 +114,8 @@ def couple(pairwise: Array, present: Array) -> Array:
 
 def scorer(model: Model) -> Model:
     """The part of a model whose scores get a sigmoid each."""
+    if isinstance(model, Transformed):
+        return model.with_model(scorer(model.model))
     return model.members if isinstance(model, OneVsOne | OneVsRest) else model
 
 
@@ -120,7 +123,7 @@ def sigmoid_inputs(model: Model, scores: Array) -> Array:
     """(n, m) finite inputs of the sigmoids, from the scores of `scorer(model)`."""
     xp = namespace(scores)
     scores = xp.clip(scores.reshape(len(scores), -1), ABSENT_SCORE, -ABSENT_SCORE)
-    if scorer(model) is not model or scores.shape[1] == 1:
+    if isinstance(untransformed(model), OneVsOne | OneVsRest) or scores.shape[1] == 1:
         return scores
     # The classes of a joint model compete: only a score's lead over its best rival has a meaning.
     runner_up, best = xp.sort(scores, 1)[:, -2:].T[..., None]

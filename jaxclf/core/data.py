@@ -1,5 +1,6 @@
 """Checked input. What is concrete raises an error; what is traced is flagged in `valid`."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -25,6 +26,7 @@ class Data:
         weight: (n,) non-negative.
         valid: False if traced input failed a check. Pass it to `conclude`.
         classes: the sorted labels; None for targets.
+        class_factors: (k,) what `class_weight` has multiplied the weights by; None if nothing.
 
     >>> data = labelled([[1.0], [3.0]], ["b", "a"])
     >>> data.y.tolist(), data.classes, data.centre().tolist()
@@ -36,10 +38,11 @@ class Data:
     weight: Array
     valid: Any
     classes: Classes | None = static(default=None)
+    class_factors: Array | None = None
 
     def requiring(self, valid: Any) -> Data:
         """The same rows, valid only if `valid` holds too."""
-        return Data(self.X, self.y, self.weight, self.valid & valid, self.classes)
+        return replace(self, valid=self.valid & valid)
 
     def class_weights(self) -> Array:
         """(k,) the total weight of each class."""
@@ -52,7 +55,7 @@ class Data:
         """A point amid the weighted rows, in float64, to subtract before a cast to float32."""
         if is_traced(self.X):
             rank = jnp.cumsum(self.weight > 0)
-            count = min(bucket(len(rank), 32), _CENTRE_SAMPLE)
+            count = min(bucket(len(rank) // 2, 16), _CENTRE_SAMPLE)
             wanted = np.linspace(0, 1, count, False, dtype=np.float32) * rank[-1]
             even = jnp.searchsorted(rank, wanted.astype(rank.dtype), "right")
             return trimmed_mean(jax.lax.stop_gradient(dense(self.X))[even])

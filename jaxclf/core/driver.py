@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from jaxclf.core.advice import refuse_unknown, speaking_for
 from jaxclf.core.arrays import lenient, working_dtype
 from jaxclf.core.certify import with_enough_digits
+from jaxclf.core.class_weight import ClassWeight, weighted_by_class
 from jaxclf.core.data import Data, require
 from jaxclf.core.digits import split_like
 from jaxclf.core.docstrings import with_arguments
@@ -34,6 +35,10 @@ type Reader = Callable[[Any, Any, Any, Any, Options], Data]
 _Parameter = inspect.Parameter
 _SHARED_KEYWORDS = {
     "sample_weight": (Vector | None, "(n,) weights. One equals repeating its row; 0 removes it."),
+    "class_weight": (
+        ClassWeight,
+        '"balanced", {label: factor} or (k,) factors, which multiply those weights.',
+    ),
     "classes": (Labels | None, "all the labels; needed only when `y` is traced."),
     "mesh": (Mesh | None, "devices to share the rows among. Each host passes its own rows."),
 }
@@ -54,9 +59,9 @@ def driven(
 ) -> Callable[[Body], Fit]:
     """Make a `Fit` of `body(data, *, option=default, ...) -> (model, info)`.
 
-    The fit takes `X, y`, those options, `sample_weight`, `classes` and `mesh`. The driver refuses
-    other keywords and checks the input. Afterwards it warns or raises on a bad status, or if the
-    input is traced, flags the status and makes the derivatives NaN.
+    The fit takes `X, y`, those options, `sample_weight`, `class_weight`, `classes` and `mesh`. The
+    driver refuses other keywords and checks the input. Afterwards it warns or raises on a bad
+    status, or if the input is traced, flags the status and makes the derivatives NaN.
 
     Args:
         task: what `y` holds: "binary", "labels", "targets" or "rows"; or `(y, options)` to that.
@@ -106,7 +111,8 @@ class _Plan:
         return self.task(y, options) if callable(self.task) else self.task
 
     def shared_keywords(self) -> list[str]:
-        taken = True, self.task not in ("targets", "rows"), self.shards
+        classifies = self.task not in ("targets", "rows")
+        taken = True, classifies, classifies, self.shards
         return [name for name, takes in zip(_SHARED_KEYWORDS, taken, strict=True) if takes]
 
     def fields(self) -> tuple[dataclasses.Field[Any], ...]:
@@ -146,6 +152,7 @@ class _Driven(Fit):
         else:
             task = self._plan.task_of(y, {**options, "classes": classes})
             data = checked(task, X, y, sample_weight, classes)
+        data = weighted_by_class(data, options.pop("class_weight", None))
         model, info = self._run(data, None, options)
         model = split_like(model, options.get("init"))
         return model, conclude(info, data.valid, self.abilities.ends_at_limit(options))

@@ -28,8 +28,9 @@ type Task = Literal["binary", "labels", "targets", "rows"]
 class Path(Protocol):
     """A way to fit many folds at ascending values of one setting, sharing work between them."""
 
-    #: The name of that setting.
-    setting: str
+    @property
+    def setting(self) -> str:
+        """The name of that setting."""
 
     def value(self, options: Options) -> float | None:
         """The setting's value at this point of a grid, or None if no path can take the point."""

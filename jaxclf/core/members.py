@@ -10,10 +10,14 @@ from jaxclf.core.data import Data
 
 
 class Members(NamedTuple):
-    """Member m tells class `positive[m]` from class `negative[m]`, or from the rest if None."""
+    """Member m tells class `positive[m]` from class `negative[m]`, or from the rest if None.
+
+    With `labels`, a class is a set of labels, and is positive in member m if `labels[class, m]`.
+    """
 
     positive: np.ndarray
     negative: np.ndarray | None
+    labels: Array | None = None
 
     @classmethod
     def binary(cls, data: Data) -> Members:
@@ -46,6 +50,8 @@ class Members(NamedTuple):
     def sign(self, member: Array, codes: Array) -> Array:
         """int8 +1 or -1 for the class `codes` in `member`, and 0 for a class that takes no part."""
         xp = namespace(member, codes, self)
+        if self.labels is not None:
+            return xp.where(xp.asarray(self.labels)[codes, member], np.int8(1), np.int8(-1))
         against = True if self.negative is None else codes == xp.asarray(self.negative)[member]
         return xp.where(
             codes == xp.asarray(self.positive)[member], np.int8(1), -np.int8(1) * against

@@ -1,6 +1,6 @@
 """`mesh=`: a fit's rows sharded over devices and hosts, through the same traced solver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxclf.core.arrays import Array, as_leaf, bucket, is_staged, pad_rows
+from jaxclf.core.class_weight import class_factors
 from jaxclf.core.data import Data
 from jaxclf.core.digits import map_arrays
 from jaxclf.core.fit import Fit
@@ -84,6 +85,8 @@ def _checked(fit: Fit, mesh: Mesh, X: Any, y: Any, weight: Any, options: dict[st
         raise ValueError("A host may not hold every label: with several hosts, pass classes=.")
     data = checked(fit.abilities.task(y, options), X, y, weight, classes)
     if data.classes is not None:
+        if isinstance(options.get("class_weight"), Mapping):
+            options["class_weight"] = class_factors(data, options["class_weight"])
         options["classes"] = tuple(range(len(data.classes)))
     return data
 

@@ -6,8 +6,11 @@ from jaxclf.kernels.products import gram, is_mercer, kernel_matmul
 from jaxclf.kernels.scale import scale_gamma
 from jaxclf.kernels.standard import (
     RBF,
+    ChiSquared,
+    Cosine,
     Laplacian,
     Linear,
+    Matern,
     Polynomial,
     Precomputed,
     Sigmoid,
@@ -16,10 +19,13 @@ from jaxclf.kernels.standard import (
 
 __all__ = [
     "RBF",
+    "ChiSquared",
+    "Cosine",
     "FeatureMap",
     "Kernel",
     "Laplacian",
     "Linear",
+    "Matern",
     "Polynomial",
     "Precomputed",
     "Product",

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxclf.core.arrays import Array, lenient, namespace
+from jaxclf.core.class_weight import row_weights
 from jaxclf.core.data import Data
 from jaxclf.core.sparse import dense, is_sparse
 
@@ -23,7 +24,8 @@ def scale_gamma(data: Data) -> Array:
     >>> scale_gamma(unlabelled([[0.0], [4.0]]))
     0.25
     """
-    X, share = data.X, data.weight / data.weight.sum()
+    weight = row_weights(data)  # Class weights change the costs, and not the rows' spread.
+    X, share = data.X, weight / weight.sum()
     (n, width), xp = X.shape, namespace(X, share)
     if xp is not np:  # XLA fuses what NumPy must take in chunks.
         X = dense(X)

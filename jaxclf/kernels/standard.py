@@ -17,6 +17,7 @@ from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.rounding import Rounding
 
 _FAR = 2.0**8  # The γ‖x‖² past which float64 takes differences, and no longer expands the square.
+_VANISHED = 1000.0  # exp of minus this is 0 in any precision.
 _LONG = 1e6  # The ‖x‖² past which the linear kernel may need its rows centred.
 _CANCELLED = 0.1  # How much of an inner product's bound its terms reach, whatever their sum.
 
@@ -158,24 +159,8 @@ class RBF(_WithGamma):
     stationary = bounded = True
 
     def matrix(self, X: Array, Z: Array) -> Array:
-        left, right = _squared_norms(X, self.gamma), _squared_norms(Z, self.gamma)
-
-        def expanded() -> Array:
-            return _inner(X, Z, 2 * self.gamma) - left[:, None] - right
-
-        def by_differences() -> Array:
-            gamma = jnp.broadcast_to(jnp.asarray(self.gamma, X.dtype), X.shape[1:])
-
-            def add(total: Array, column: tuple[Array, ...]) -> tuple[Array, None]:
-                return total - column[0] * (column[1][:, None] - column[2]) ** 2, None
-
-            zeros, add = jnp.zeros((len(X), len(Z)), X.dtype), jax.checkpoint(add)
-            return jax.lax.scan(add, zeros, (gamma, X.T, Z.T))[0]
-
-        if X.dtype != np.float64:
-            return _capped_exp(expanded())
-        far = most_in_any_lane((left > _FAR).any() & (right > _FAR).any())
-        return jnp.exp(jax.lax.cond(far, by_differences, expanded))
+        exponent = -_squared_distances(X, Z, self.gamma)
+        return jnp.exp(exponent) if X.dtype == np.float64 else _capped_exp(exponent)
 
     def takes_products(self, squared_norm: float) -> bool:
         return np.ndim(self.gamma) == 0 and self.gamma * squared_norm <= _FAR**2
@@ -216,6 +201,27 @@ class _LiftedRBF(Kernel):
         return _rbf_rounding(-X[:, -2])
 
 
+def _squared_distances(X: Array, Z: Array, gamma: Array) -> Array:
+    """Σₖ γₖ (xₖ - zₖ)² for all pairs, by a matrix product unless float64 can do better."""
+    left, right = _squared_norms(X, gamma), _squared_norms(Z, gamma)
+
+    def expanded() -> Array:
+        return -(_inner(X, Z, 2 * gamma) - left[:, None] - right)
+
+    def by_differences() -> Array:
+        def add(total: Array, column: tuple[Array, ...]) -> tuple[Array, None]:
+            return total + column[0] * (column[1][:, None] - column[2]) ** 2, None
+
+        each = jnp.broadcast_to(jnp.asarray(gamma, X.dtype), X.shape[1:])
+        zeros = jnp.zeros((len(X), len(Z)), X.dtype)
+        return jax.lax.scan(jax.checkpoint(add), zeros, (each, X.T, Z.T))[0]
+
+    if X.dtype != np.float64:
+        return expanded()
+    far = most_in_any_lane((left > _FAR).any() & (right > _FAR).any())
+    return jax.lax.cond(far, by_differences, expanded)
+
+
 def _rbf_rounding(norms: Array) -> Rounding:
     xp = namespace(norms)
     relative = 0.5 + 2 * (xp.minimum(norms, _FAR) if norms.dtype == np.float64 else norms)
@@ -247,6 +253,122 @@ class Laplacian(_WithGamma):
         # The differences are exact; only the cast of the rows to float32 is not.
         cast = (jnp.asarray(self.gamma, X.dtype) * abs(X)).max(1) * (X.dtype != np.float64)
         return Rounding.of(jnp.ones_like(cast), 2 + cast)
+
+
+@pytree
+class Matern(_WithGamma):
+    """The Matérn kernel. With a = √(4ν γ‖x - z‖²), K(x, z) is
+
+        exp(-a),   (1 + a) exp(-a)   or   (1 + a + a²/3) exp(-a),   for ν = 0.5, 1.5 or 2.5.
+
+    It tends to `RBF(gamma)` as ν grows, so scikit-learn's `length_scale` is 1 / √(2γ).
+
+    Args:
+        gamma: γ ≥ 0, one number or (d,) with one for each feature.
+        nu: The smoothness ν, which is static.
+
+    >>> round(float(Matern(0.5, nu=0.5)([0.0], [1.0])), 4)
+    0.3679
+    """
+
+    gamma: Array
+    nu: float = static(default=1.5)
+    stationary = bounded = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.nu, numbers.Real) or self.nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"nu must be 0.5, 1.5 or 2.5, and not traced, but is {self.nu!r}.")
+        object.__setattr__(self, "nu", float(self.nu))
+
+    def pair(self, x: Array, z: Array) -> Array:
+        return self._of_squares((jnp.asarray(self.gamma, x.dtype) * (x - z) ** 2).sum())
+
+    def matrix(self, X: Array, Z: Array) -> Array:
+        if self.nu < 1:  # Its peak is sharp, and would show the rounding of an expanded square.
+            return Kernel.matrix(self, X, Z)
+        return self._of_squares(_squared_distances(X, Z, self.gamma))
+
+    def takes_products(self, squared_norm: float) -> bool:
+        return self.nu > 1 and RBF(self.gamma).takes_products(squared_norm)
+
+    def of_products(self, inner: Array, left: Array, right: Array) -> Array:
+        return self._of_squares(self.gamma * (left + right - 2 * inner))
+
+    def rounding(self, X: Array) -> Rounding:
+        norms = _squared_norms(X, self.gamma)
+        if self.nu > 1:  # K falls at most three times as fast with γ‖x - z‖² as `RBF` does.
+            return _rbf_rounding(3 * norms + 1)
+        return Rounding.of(jnp.ones_like(norms), 3 + jnp.sqrt(norms) * (X.dtype != np.float64))
+
+    def _of_squares(self, scaled: Array) -> Array:
+        """K from γ‖x - z‖². At 0 the root has no derivative, so a series stands in."""
+        xp, square = namespace(scaled), 4 * self.nu * scaled
+        apart = ~(square <= 0)
+        a = xp.sqrt(xp.where(apart, xp.minimum(square, _VANISHED**2), 1))
+        factor, slope = {0.5: (1, 0), 1.5: (1 + a, 1 / 2), 2.5: (1 + a + a * a / 3, 1 / 6)}[self.nu]
+        return xp.where(apart, factor * xp.exp(-a), 1 - slope * xp.where(square < -1, -1, square))
+
+
+@pytree
+class Cosine(Kernel):
+    """K(x, z) = x·z / (‖x‖ ‖z‖), and 0 for a row of zeros.
+
+    >>> round(float(Cosine()([1.0, 0.0], [3.0, 4.0])), 4)
+    0.6
+    """
+
+    bounded = True
+
+    def matrix(self, X: Array, Z: Array) -> Array:
+        return matmul(_unit_rows(X), _unit_rows(Z).T)
+
+    def takes_products(self, squared_norm: float) -> bool:
+        return squared_norm < _LONG**4
+
+    def of_products(self, inner: Array, left: Array, right: Array) -> Array:
+        return inner / _length(left) / _length(right)
+
+    def lifted(self, X: Array) -> tuple[Kernel, Array]:
+        return Linear(), _unit_rows(X)
+
+    def rounding(self, X: Array) -> Rounding:
+        return Rounding.of(namespace(X).ones(len(X), X.dtype), 3, _CANCELLED)
+
+
+def _unit_rows(X: Array) -> Array:
+    largest = constant(abs(X).max(1, keepdims=True))  # Without it, squares could overflow.
+    X = X / (largest + (largest == 0))
+    return X / _length((X * X).sum(1, keepdims=True))
+
+
+def _length(square: Array) -> Array:
+    """Its root; 1 for 0, where the derivative would be infinite."""
+    return namespace(square).sqrt(square + (square == 0))
+
+
+@pytree
+class ChiSquared(_WithGamma):
+    """K(x, z) = exp(-γ Σₖ (xₖ - zₖ)² / (|xₖ| + |zₖ|)), for histograms and counts.
+
+    On those it is scikit-learn's `chi2_kernel`. With negative values it is still a Mercer kernel.
+
+    Args:
+        gamma: γ ≥ 0, one number or (d,) with one for each feature.
+
+    >>> round(float(ChiSquared(1.0)([1.0, 0.0], [3.0, 0.0])), 4)
+    0.3679
+    """
+
+    gamma: Array = 1.0
+    bounded = True
+
+    def pair(self, x: Array, z: Array) -> Array:
+        total = abs(x) + abs(z)
+        terms = (x - z) * ((x - z) / jnp.where(total > 0, total, 1))
+        return jnp.exp(-(jnp.asarray(self.gamma, x.dtype) * terms).sum())
+
+    rounding = Laplacian.rounding
 
 
 @pytree

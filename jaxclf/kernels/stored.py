@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, aligned, bucket, pad_rows
+from jaxclf.core.arrays import Array, aligned, bucket, matmul, pad_rows
 from jaxclf.core.compiled import compiled
 from jaxclf.core.fuse import fused
 from jaxclf.core.primitives import at, maxima, take, weighted_rows
@@ -18,7 +18,7 @@ from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.rounding import Rounding
 from jaxclf.kernels.sparse import SplitRows
 
-__all__ = ["TILE", "Stored", "Tiled", "adopted", "room_for", "stored", "tile"]
+__all__ = ["TILE", "Stored", "Tabulated", "Tiled", "adopted", "room_for", "stored", "tile"]
 
 TILE = 512
 
@@ -77,6 +77,26 @@ class Stored(Kernel):
 
     def rounding(self, X: Array) -> Rounding:
         return Rounding(*X.T[1:])
+
+
+@pytree
+class Tabulated(Stored):
+    """The same for a few traced rows. Products with 0 and 1 pick faster than a batched gather."""
+
+    @classmethod
+    def of(cls, kernel: Kernel, X: Array) -> tuple[Tabulated, Array]:
+        """The kernel and its points."""
+        numbers = jnp.arange(len(X), dtype=X.dtype)
+        rounding = kernel.rounding(jax.lax.stop_gradient(X))
+        points = jax.lax.stop_gradient(jnp.column_stack([numbers, *rounding]))
+        return cls(kernel.matrix(X, X), kernel.bounded), points
+
+    def matrix(self, X: Array, Z: Array) -> Array:
+        left, right = (jax.nn.one_hot(_numbers(A), len(self.values), dtype=X.dtype) for A in (X, Z))
+        return matmul(matmul(left, self.values.astype(X.dtype)), right.T)
+
+    all_pairs, combination = Kernel.all_pairs, Kernel.combination
+    bounded, rounding = Stored.bounded, Stored.rounding
 
 
 def _numbers(points: Array) -> Array:

@@ -12,6 +12,7 @@ from jaxclf.core.arrays import Array, is_traced, namespace, on_host, pad_rows, p
 from jaxclf.core.compiled import compiled
 from jaxclf.core.info import Info, Status
 from jaxclf.core.invalid import derivative_if
+from jaxclf.core.lanes import most_in_any_lane
 from jaxclf.linear.bias import middle_bias
 from jaxclf.linear.frame import Frame
 from jaxclf.solvers.face import hides_kinks
@@ -68,7 +69,7 @@ def read(problem: NewtonProblem, state: State, *, in_rows: bool, repairs: bool) 
 def _read_traced(problem: NewtonProblem, state: State, in_rows: bool) -> Answer:
     answer = _as_solved(problem, state, in_rows)
     answer = jax.lax.cond(
-        _is_unproven(answer).any(),
+        most_in_any_lane(_is_unproven(answer).any()),
         lambda: _repaired(problem, answer, state.multiplier),
         lambda: answer,
     )
@@ -177,8 +178,8 @@ def _is_unsettled(objective: Objective, answer: Answer, state: State, products: 
         beyond = abs(pull) > (1 + _UNSURE_SHARE) * lasso.C
         misplaced = total(lasso.target * (point == 0) * beyond) > 0
     if isinstance(objective.loss, SquaredHinge):  # A large C draws rows close to the margin.
-        sign, bias = objective.loss.target, point[:, -1:]
-        slack, counted = sign * (sign - products - bias), weight * abs(sign)
+        sign, bias = objective.loss.sign, point[:, -1:]
+        slack, counted = sign * (objective.loss.target - products - bias), weight * abs(sign)
         unsure = total(counted * (abs(slack) < 16 * eps * (1 + abs(bias))))
         return misplaced | (unsure > _UNSURE_SHARE * total(counted * (slack > 0)))
     return misplaced

@@ -1,5 +1,6 @@
 """What a linear fit minimises: a loss on the scores, and penalties on the weights."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jaxclf.core.arrays import Array, certainly, namespace, on_host
 from jaxclf.core.data import Data, as_real, positive, require
 from jaxclf.core.invalid import nan_unless
 from jaxclf.core.members import Members
+from jaxclf.core.model import decision_function
 from jaxclf.core.pytree import pytree, static
 from jaxclf.linear.model import LinearModel
 from jaxclf.solvers.newton.terms import Term
@@ -50,9 +52,15 @@ class Criterion:
         values = self.term(target.T.astype(scores.dtype), self.C).value(scores)
         return self.C * (weight * values).sum(1)
 
-    def total(self, model: LinearModel, data: Data, target: Array) -> Array:
-        """The objective of a whole model, from (n,) or (n, m) targets."""
-        values = self.values(model, data.X, target.reshape(len(target), -1), data.weight)
+    def total(self, model: Any, data: Data, target: Array) -> Array:
+        """The objective of a whole linear or kernel model, from (n,) or (n, m) targets."""
+        target = target.reshape(len(target), -1)
+        if isinstance(model, LinearModel):
+            values = self.values(model, data.X, target, data.weight)
+        else:
+            scores = decision_function(replace(model, classes=None), data.X)
+            losses = self.losses(scores, target, data.weight)
+            values = self.ridge * model.squared_norm().sum() / 2 + losses.sum()
         return nan_unless(data.valid & self.valid, values.sum())
 
     def values(self, model: LinearModel, X: Any, target: Array, weight: Array) -> Array:

@@ -22,7 +22,7 @@ from jaxclf.core.info import Info, Status
 from jaxclf.core.loop import solve
 from jaxclf.core.mesh import row_shards
 from jaxclf.core.sparse import dense, is_sparse
-from jaxclf.linear import least_norm
+from jaxclf.linear import least_norm, row_space
 from jaxclf.linear.answer import Answer, differentiable, read, rescored
 from jaxclf.linear.criterion import Criterion
 from jaxclf.linear.feature_design import feature_design
@@ -31,17 +31,18 @@ from jaxclf.linear.settings import Settings
 from jaxclf.linear.sparse_design import sparse_design
 from jaxclf.solvers.implicit import is_differentiated
 from jaxclf.solvers.newton import solver as newton
-from jaxclf.solvers.newton.designs import Dense, span
+from jaxclf.solvers.newton.designs import Dense
 from jaxclf.solvers.newton.hessian import factor_work, is_factorised
 from jaxclf.solvers.newton.objective import NewtonProblem, Objective
 from jaxclf.solvers.newton.terms import Absolute
 
-__all__ = ["FEW_CELLS", "fit_exactly", "state_objective", "state_problem"]
+__all__ = ["DEFAULT_TOL", "FEW_CELLS", "fit_exactly", "state_objective", "state_problem"]
 
 _SMALL = 2**15  # Entries of X.
-_DEFAULT_TOL = 1e-4
+DEFAULT_TOL = 1e-4
 # With more features than this, and than rows, the weights are held as coefficients of the rows.
 _WIDE = 1024
+_BROAD = 256  # The same, for a quarter as many dense rows as features.
 # Conjugate gradients there that need more steps than these are better replaced.
 _ROW_SPACE_STEPS = 200
 _FIRST_STAGE = 32
@@ -71,8 +72,9 @@ def fit_exactly(
     staged = is_staged(X, target, weight, criterion, start, settings)
     working, rows = dtype, n if staged else bucket(n)
     stored, plain = settings.features is None, criterion.lasso is None
-    wide = stored and plain and d > max(n, _WIDE) and settings.init is None and not row_shards()
     free = stored and criterion.is_unpenalised()
+    wide = d > max(n, _WIDE) or (d > max(_BROAD, 4 * n) and not free and not is_sparse(X))
+    wide &= stored and plain and settings.init is None and not row_shards()
     # Without a factorisation, a first attempt on such rows would only use up its steps.
     lopsided = stored and not staged and (is_sparse(X) or d > _WIDE) and _has_giants(X)
     if stored and not (staged or free or is_sparse(X)):  # A penalty keeps idle weights at zero.
@@ -92,9 +94,10 @@ def fit_exactly(
         objective = replace(objective, ill_conditioned=careful and criterion.term.coupled)
         small = _is_small(given, d)
         tight = small or working == np.float64
-        problem = state_problem(objective, first, settings, _DEFAULT_TOL, tight)
+        problem = state_problem(objective, first, settings, DEFAULT_TOL, tight)
         problem = _with_rounding(problem, own, dtype if staged else np.float64)
-        if staged and settings.tol is None:
+        few_shot = in_rows and not free and row_space.is_few_shot(objective)
+        if staged and settings.tol is None and not few_shot:
             problem = _stricter_for_derivatives(problem, objective)
         # Where conjugate gradients crawl, a second attempt can have a basis or a factorisation.
         expandable = stored and n * d <= FEW_CELLS and not (careful or is_factorised(objective))
@@ -108,8 +111,10 @@ def fit_exactly(
         # A basis certifies nearly dependent columns better than a repair does, so it comes first.
         repairs = careful or staged or dtype == np.float32 or not plain
 
-        def run(problem: NewtonProblem) -> tuple[Answer, newton.State]:
-            posed = _in_row_space(problem) if in_rows else problem
+        def run(problem: NewtonProblem) -> tuple[Answer, Any]:
+            if few_shot and objective.loss.kinked:
+                return row_space.by_transfers(problem, settings.progress)
+            posed = row_space.in_row_space(problem) if in_rows else problem
             state = solve(newton.init, newton.step, posed, progress=settings.progress)
             return read(problem, state, in_rows=in_rows, repairs=repairs), state
 
@@ -119,7 +124,11 @@ def fit_exactly(
         if free and (not is_sparse(X) if staged else careful and not spans_rows(given)):
             answer, shortened = least_norm.shortened(X, own, weight, problem, answer)
             own = own._replace(basis=None)
-        if staged:
+        if staged and few_shot and objective.loss.kinked:
+            answer = row_space.differentiable_transfers(objective, answer, state)
+        elif staged and few_shot:
+            answer = row_space.differentiable_in_rows(objective, answer, state.point)
+        elif staged:
             answer = differentiable(objective, answer, state)
             if free and not is_sparse(X):
                 answer = least_norm.kept_short(objective, answer, shortened)
@@ -199,12 +208,6 @@ def _stricter_for_derivatives(problem: NewtonProblem, objective: Objective) -> N
     wanted = is_differentiated(objective)
     tol = jax.numpy.where(wanted, problem.tol / 10, problem.tol)
     return replace(problem, aim=problem.aim * ~wanted, tol=tol)
-
-
-def _in_row_space(problem: NewtonProblem) -> NewtonProblem:
-    design, biases = span(problem.objective.design), problem.start[:, -1:]
-    start = namespace(biases).pad(biases, ((0, 0), (design.width, 0)))
-    return replace(problem, objective=replace(problem.objective, design=design), start=start)
 
 
 def state_objective(

@@ -22,6 +22,7 @@ from jaxclf.core.data import Data
 from jaxclf.core.info import Info, flag_invalid
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.core.sparse_rows import SparseRows
+from jaxclf.kernels import Kernel
 from jaxclf.linear.criterion import Criterion
 from jaxclf.linear.exact import FEW_CELLS, fit_exactly
 from jaxclf.linear.frame import Frame, origin_of
@@ -29,7 +30,7 @@ from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
 from jaxclf.linear.sparse_design import sparse_design
 from jaxclf.solvers.descent import Descent, Loss, minimize
-from jaxclf.solvers.newton.terms import Logistic, Softmax, Squares
+from jaxclf.solvers.newton.terms import Logistic, Softmax, SquaredTube, Squares, Tube
 from jaxclf.solvers.remedies import convex_remedies
 
 __all__ = ["LINEAR_FIT", "descend", "descent_tol", "fit_columns", "fit_model", "sink_absent"]
@@ -40,6 +41,8 @@ _FULL_ENOUGH, _NARROW = 0.1, 1024
 # gain less than a thousandth of that.
 _DESCENT_TOL, _RESTING = 1e-3, 1e-3
 
+_OF_TARGETS = Squares, Tube, SquaredTube
+
 #: What every linear fit tells the driver.
 LINEAR_FIT: dict[str, Any] = {
     "settings": Settings,
@@ -49,14 +52,19 @@ LINEAR_FIT: dict[str, Any] = {
 
 
 def fit_model(
-    data: Data, target: Array, criterion: Criterion, settings: Settings, factor: Array = 1
-) -> tuple[LinearModel, Info]:
+    data: Data,
+    target: Array,
+    criterion: Criterion,
+    settings: Settings,
+    factor: Array = 1,
+    kernel: Kernel | None = None,
+) -> tuple[Any, Info]:
     """A whole fit. (n,) targets give one score per row, and (n, m) targets a column each."""
-    model, info = fit_columns(data, target.reshape(len(target), -1), criterion, settings, factor)
-    w, b = (model.w[:, 0], model.b[0, ...]) if target.ndim == 1 else (model.w, model.b)
-    if criterion.term.coupled:
-        b = sink_absent(b, data)
-    return LinearModel(w, b, data.classes, model.probabilistic), _merged(info)
+    columns = target.reshape(len(target), -1)
+    model, info = fit_columns(data, columns, criterion, settings, factor, kernel)
+    if target.ndim == 1:
+        model = model.with_columns(lambda array: array[..., 0])
+    return dataclasses.replace(model, classes=data.classes), _merged(info)
 
 
 def sink_absent(bias: Array, data: Data) -> Array:
@@ -73,30 +81,46 @@ def _merged(info: Info) -> Info:
 
 
 def fit_columns(
-    data: Data, target: Array, criterion: Criterion, settings: Settings, factor: Array = 1
-) -> tuple[LinearModel, Info]:
+    data: Data,
+    target: Array,
+    criterion: Criterion,
+    settings: Settings,
+    factor: Array = 1,
+    kernel: Kernel | None = None,
+) -> tuple[Any, Info]:
     """A model with a column for each of the (n, m) targets, and an unconcluded `Info` for each.
 
     `factor`, which may be (n, m) too, multiplies the rows' weights.
     """
     valid, X, (n, d) = criterion.valid & settings.check(), data.X, data.X.shape
     dtype, weight = working_dtype(X), data.weight[:, None] * factor
+    level, is_probability = 0, criterion.term in (Logistic, Softmax)
+    if criterion.term is Squares and settings.bias:
+        level = constant(_mean(target, weight))
+        target = target - level
+
+    def final(bias: Array) -> Array:
+        return sink_absent(bias, data) if criterion.term.coupled else bias
+
+    if kernel is not None:
+        from jaxclf.svm.smooth import fit_smooth  # Linear fits need not import the SVMs.
+
+        model, info = fit_smooth(data, target, criterion, kernel, settings, level)
+        model = dataclasses.replace(model, bias=final(model.bias), probabilistic=is_probability)
+        return model, flag_invalid(info, valid)
     if is_sparse(X) and (
         len(X.data) >= _FULL_ENOUGH * n * d or (d <= _NARROW and n * d <= FEW_CELLS)
     ):
         X = dense(X)
-    origin, level = None, 0
+    origin = None
     # Minibatches of sparse rows are drawn as they are stored.
     if settings.bias and settings.features is None and not (is_sparse(X) and settings.optimizer):
         origin = origin_of(dataclasses.replace(data, X=X))
-    if criterion.term is Squares and settings.bias:
-        level = constant(_mean(target, weight))
-        target = target - level
     frame = Frame(origin, level)
     start = _start(data, target, weight, criterion, settings, frame)
     route = fit_exactly if settings.optimizer is None else _fit_by_descent
     (w, b), info = route(X, frame, target, weight, criterion, start, settings, dtype)
-    return LinearModel(w, b, None, criterion.term in (Logistic, Softmax)), flag_invalid(info, valid)
+    return LinearModel(w, final(b), None, is_probability), flag_invalid(info, valid)
 
 
 def _mean(columns: Array, weight: Array) -> Array:
@@ -109,7 +133,7 @@ def _start(
     """The first point in `frame`."""
     d, outputs, init = settings.width(data.X), target.shape[1], settings.init
     if init is None:
-        if criterion.term.coupled or criterion.term is Squares or not settings.bias:
+        if criterion.term.coupled or criterion.term in _OF_TARGETS or not settings.bias:
             return np.zeros((outputs, d + 1), np.float32)
         bias = _first_bias(target, weight, criterion).astype(np.float32)
         return namespace(bias).pad(bias[:, None], ((0, 0), (d, 0)))

@@ -9,10 +9,11 @@ from jaxclf.core.data import Data, labelled, positive, with_targets
 from jaxclf.core.driver import driven
 from jaxclf.core.fit import Options, Task
 from jaxclf.core.info import Info
+from jaxclf.core.model import Model
 from jaxclf.core.types import Labels, Matrix, Scalar, Vector
+from jaxclf.kernels import Kernel
 from jaxclf.linear.criterion import Criterion, one_hot, signs
 from jaxclf.linear.fitting import LINEAR_FIT, fit_model
-from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers.newton.terms import Squares
 
@@ -27,8 +28,13 @@ def _task(y: Any, options: Options) -> Task:
 
 @driven(_task, **LINEAR_FIT)
 def fit_least_squares(
-    data: Data, *, ridge: Scalar = 0.0, lasso: Scalar = 0.0, settings: Settings
-) -> tuple[LinearModel, Info]:
+    data: Data,
+    *,
+    ridge: Scalar | None = None,
+    lasso: Scalar = 0.0,
+    kernel: Kernel | None = None,
+    settings: Settings,
+) -> tuple[Any, Info]:
     """Fit least squares, ridge regression or the lasso.
 
         minimise  ½ Σᵢ weightᵢ · ‖w·xᵢ + b - yᵢ‖² + ½ ridge ‖w‖² + lasso ‖w‖₁
@@ -38,20 +44,25 @@ def fit_least_squares(
         y: (n,) or (n, k) targets. Strings, booleans and any `y` that comes with `classes` are
             labels, and each class is fitted as +1 against -1.
         ridge, lasso: the penalties. Without either, `w` has the least norm of all solutions.
+            By default `ridge` is 0, or 1 with a kernel.
+        kernel: a Mercer kernel, for exact kernel ridge regression: x becomes φ(x). With
+            `bias=False` that is scikit-learn's `KernelRidge`.
 
     Returns:
-        The model, and an `Info` whose residual is the relative duality gap.
+        A `LinearModel`, or with a kernel a `KernelModel`; and an `Info` whose residual is the
+        relative duality gap.
 
     >>> model, info = fit_least_squares([[0.0], [1.0], [2.0]], [1, 3, 5])
     >>> model.w.round(6).tolist(), model.b.round(6).tolist()
     ([2.0], 1.0)
     """
-    return fit_model(data, _targets(data), _criterion(ridge, lasso), settings)
+    criterion = _criterion(float(kernel is not None) if ridge is None else ridge, lasso)
+    return fit_model(data, _targets(data), criterion, settings, kernel=kernel)
 
 
 @lenient()
 def least_squares_loss(
-    model: LinearModel,
+    model: Model,
     X: Matrix,
     y: Labels,
     *,
@@ -62,7 +73,7 @@ def least_squares_loss(
     """The objective of `fit_least_squares`, as a pure function of the model.
 
     Args:
-        model: a linear model.
+        model: a linear or kernel model.
         X, y: (n, d) rows, dense or sparse, and their (n,) targets or labels.
         ridge, lasso: as in the fit.
         sample_weight: (n,) weights.

@@ -7,10 +7,11 @@ from jaxclf.core.data import Data, labelled
 from jaxclf.core.driver import driven
 from jaxclf.core.info import Info
 from jaxclf.core.members import Members
+from jaxclf.core.model import Model
 from jaxclf.core.types import Labels, Matrix, Scalar, Vector
+from jaxclf.kernels import Kernel
 from jaxclf.linear.criterion import Criterion, one_hot, signs
 from jaxclf.linear.fitting import LINEAR_FIT, fit_columns, fit_model
-from jaxclf.linear.model import LinearModel
 from jaxclf.linear.settings import Settings
 from jaxclf.solvers.newton.terms import Logistic, Softmax
 
@@ -24,8 +25,9 @@ def fit_logistic(
     *,
     C: Scalar = 1.0,
     l1_ratio: Scalar = 0.0,
+    kernel: Kernel | None = None,
     settings: Settings,
-) -> tuple[LinearModel, Info]:
+) -> tuple[Any, Info]:
     """Fit logistic regression, or softmax regression for more than two classes.
 
         minimise  C Σᵢ -weightᵢ · log p(yᵢ | xᵢ) + ½ (1 - l1_ratio) ‖w‖² + l1_ratio ‖w‖₁
@@ -36,9 +38,11 @@ def fit_logistic(
         X, y: (n, d) rows, dense or sparse, and their (n,) labels.
         C: the weight of the loss; `inf` drops the penalty.
         l1_ratio: the share of L1 in the penalty.
+        kernel: a Mercer kernel, for exact kernel logistic regression: x becomes φ(x).
 
     Returns:
-        The model, and an `Info` whose residual is the relative duality gap.
+        A `LinearModel`, or with a kernel a `KernelModel`; and an `Info` whose residual is the
+        relative duality gap.
 
     >>> import jaxclf as jc
     >>> model, info = fit_logistic([[0.0], [1.0], [3.0], [4.0]], ["no", "no", "yes", "yes"])
@@ -47,13 +51,13 @@ def fit_logistic(
     """
     if members:
         criterion = Criterion.of(Logistic, C, l1_ratio)
-        return fit_columns(data, members.signs(data.y), criterion, settings)
-    return fit_model(data, *_problem(data, C, l1_ratio), settings)
+        return fit_columns(data, members.signs(data.y), criterion, settings, kernel=kernel)
+    return fit_model(data, *_problem(data, C, l1_ratio), settings, kernel=kernel)
 
 
 @lenient()
 def logistic_loss(
-    model: LinearModel,
+    model: Model,
     X: Matrix,
     y: Labels,
     *,
@@ -64,7 +68,7 @@ def logistic_loss(
     """The objective of `fit_logistic`, as a pure function of the model.
 
     Args:
-        model: a linear model.
+        model: a linear or kernel model.
         X, y: (n, d) rows, dense or sparse, and their (n,) labels.
         C, l1_ratio: as in the fit.
         sample_weight: (n,) weights.

@@ -1,11 +1,12 @@
 """The model that every linear fit returns."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
 
-from jaxclf.core.arrays import Array, matmul, namespace
+from jaxclf.core.arrays import Array, matmul, namespace, on_host
 from jaxclf.core.digits import is_far
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, softmax_probabilities
@@ -43,6 +44,10 @@ class LinearModel(Model):
     @property
     def n_features(self) -> int:
         return np.shape(self.w)[0]
+
+    def with_columns(self, change: Callable[[Array], Array]) -> Self:
+        """The model with `change` applied to the arrays whose last axis runs over its scores."""
+        return replace(self, w=change(on_host(self.w)), b=change(on_host(self.b)))
 
     def needs_float64(self) -> bool:
         """Large terms make small scores by cancelling."""

@@ -21,7 +21,7 @@ from jaxclf.core.threads import in_parallel
 from jaxclf.kernels import RBF
 from jaxclf.selection.folds import Folds, resolve_folds
 
-__all__ = ["Study", "fit_options"]
+__all__ = ["Study", "fit_options", "stacked"]
 
 _KERNEL_FIELDS = ("gamma", "coef0", "degree")
 
@@ -62,12 +62,20 @@ class Study(NamedTuple):
 
     def run_all(self, fit: Fit, options: dict[str, Any], judge: Judge) -> tuple[Any, Info]:
         """`run` of each fold, stacked: on threads if concrete, and one after another if traced."""
-        if not is_staged(self, options):
-            run = functools.partial(self.run, fit, options, judge)
-            return jax.tree.map(
-                lambda *each: np.stack(each), *in_parallel(run, range(len(self.folds)))
-            )
-        return jax.lax.map(functools.partial(self.run_traced, fit, options, judge), self.stacked())
+        results, _, info = self.run_keeping(fit, options, lambda *fold: (judge(*fold), None))
+        return results, info
+
+    def run_keeping(self, fit: Fit, options: dict[str, Any], judge: Judge) -> tuple[Any, Any, Info]:
+        """The same for a judge with a second result, whose concrete shapes may differ: a list."""
+        if is_staged(self, options):
+            run = functools.partial(self.run_traced, fit, options, judge)
+            (results, kept), info = jax.lax.map(run, self.stacked())
+            return results, kept, info
+        found = in_parallel(
+            functools.partial(self.run, fit, options, judge), range(len(self.folds))
+        )
+        results, info = stacked([(result, info) for (result, _), info in found])
+        return results, [kept for (_, kept), _ in found], info
 
     def stacked(self) -> tuple[Array, Array, Array]:
         """Each fold's training weights, test rows and test weights, padded to common shapes."""
@@ -95,18 +103,41 @@ class Study(NamedTuple):
         return stack_rows([np.flatnonzero(test) for test in self.folds.test])
 
 
+def stacked(trees: list[Any]) -> Any:
+    """One tree, whose leaves have a first axis over these concrete ones."""
+    return jax.tree.map(lambda *each: np.stack(each), *trees)
+
+
 def fit_options(fit: FitFunction, options: dict[str, Any]) -> dict[str, Any]:
-    """`options` with `gamma`, `coef0` and `degree` put in the kernel, unless `fit` takes them."""
+    """`options` with the kernel's fields put in it: "gamma", or by a path, "kernel.left.gamma".
+
+    A bare name that `fit` takes is the fit's own.
+    """
     known, bound = resolve(fit, options)
-    kernel = bound.get("kernel")
-    names = (options.keys() & _KERNEL_FIELDS) - known.abilities.keywords
-    if not names:
-        return options
-    fields, kernel = {name: options[name] for name in names}, kernel or RBF(1.0)
-    if lacking := fields.keys() - vars(kernel).keys():
-        raise ValueError(f"The kernel {type(kernel).__name__} has no {min(lacking)}.")
-    rest = {name: value for name, value in options.items() if name not in fields}
-    return rest | {"kernel": dataclasses.replace(kernel, **fields)}
+    kernel = bound.get("kernel") or RBF(1.0)
+    fields = {*_KERNEL_FIELDS, *_fields(kernel)} - known.abilities.keywords - {"kernel"}
+    names = [name for name in options if name in fields or name.startswith("kernel.")]
+    for name in names:
+        kernel = _with_field(kernel, name.removeprefix("kernel.").split("."), options[name])
+    rest = {name: value for name, value in options.items() if name not in names}
+    return rest | {"kernel": kernel} if names else options
+
+
+def _with_field(node: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    name, fields = path[0], _fields(node)
+    if name not in fields:
+        has = f" It has {', '.join(fields)}." if fields else ""
+        raise ValueError(f"The kernel {type(node).__name__} has no {name}.{has}")
+    new = {name: _with_field(fields[name], path[1:], value)}
+    return node | new if isinstance(node, dict) else dataclasses.replace(node, **new)
+
+
+def _fields(node: Any) -> dict[str, Any]:
+    if not dataclasses.is_dataclass(node):
+        return node if isinstance(node, dict) else {}
+    return {f.name: getattr(node, f.name) for f in dataclasses.fields(node) if not f.kw_only}
 
 
 def _without_history(info: Info) -> Info:

@@ -9,7 +9,16 @@ from collections.abc import Callable
 
 from jaxclf.core.arrays import Array, namespace
 
-__all__ = ["Metric", "accuracy", "log_loss", "r_squared", "sense", "squared_error"]
+__all__ = [
+    "Metric",
+    "absolute_error",
+    "accuracy",
+    "better",
+    "log_loss",
+    "r_squared",
+    "sense",
+    "squared_error",
+]
 
 type Metric = Callable[[Array, Array, Array], Array]
 
@@ -22,7 +31,9 @@ def sense(metric: Metric | None, default: int) -> int:
     return default if greater is None else 1 if greater else -1
 
 
-def _better(*, greater: bool) -> Callable[[Metric], Metric]:
+def better(*, greater: bool) -> Callable[[Metric], Metric]:
+    """A decorator that says which way a metric is better."""
+
     def mark(metric: Metric) -> Metric:
         vars(metric)["greater_is_better"] = greater
         return metric
@@ -30,7 +41,7 @@ def _better(*, greater: bool) -> Callable[[Metric], Metric]:
     return mark
 
 
-@_better(greater=True)
+@better(greater=True)
 def accuracy(y: Array, scores: Array, weight: Array) -> Array:
     """The weighted share of rows, or of their labels if they have several, that are right.
 
@@ -49,7 +60,7 @@ def accuracy(y: Array, scores: Array, weight: Array) -> Array:
     return _mean((scores > 0 if scores.ndim == y.ndim else scores.argmax(1)) == y, weight)
 
 
-@_better(greater=False)
+@better(greater=False)
 def log_loss(y: Array, scores: Array, weight: Array) -> Array:
     """The mean cross-entropy of the scores, taken as logits: softplus(-y·score) for two classes.
 
@@ -75,7 +86,7 @@ def log_loss(y: Array, scores: Array, weight: Array) -> Array:
     return _mean(xp.log(xp.exp(shifted).sum(1)) - own, weight)
 
 
-@_better(greater=False)
+@better(greater=False)
 def squared_error(y: Array, scores: Array, weight: Array) -> Array:
     """The mean of (y - score)².
 
@@ -94,7 +105,26 @@ def squared_error(y: Array, scores: Array, weight: Array) -> Array:
     return _mean((y - scores) ** 2, weight)
 
 
-@_better(greater=True)
+@better(greater=False)
+def absolute_error(y: Array, scores: Array, weight: Array) -> Array:
+    """The mean of |y - score|.
+
+    Args:
+        y: (n,) or (n, k) targets.
+        scores: predictions of the same shape.
+        weight: (n,) weights.
+
+    Returns:
+        The error; lower is better.
+
+    >>> import numpy as np
+    >>> float(absolute_error(np.array([1.0, 2.0]), np.array([1.0, 4.0]), np.ones(2)))
+    1.0
+    """
+    return _mean(abs(y - scores), weight)
+
+
+@better(greater=True)
 def r_squared(y: Array, scores: Array, weight: Array) -> Array:
     """1 - squared error / variance, averaged over the targets; 0 for a missed constant target.
 

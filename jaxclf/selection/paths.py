@@ -4,7 +4,6 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,8 +19,9 @@ from jaxclf.core.model import Model
 from jaxclf.core.pytree import pytree
 from jaxclf.core.threads import in_parallel, worker_count
 from jaxclf.multiclass import OneVsRest
-from jaxclf.selection.held_out import Study
+from jaxclf.selection.held_out import Study, stacked
 from jaxclf.selection.metrics import Metric
+from jaxclf.selection.scoring import Scoring
 
 __all__ = ["member_scores", "score_folds", "score_paths", "sharing_with_folds"]
 
@@ -38,13 +38,13 @@ def score_paths(
     fit: Fit,
     study: Study,
     points: list[dict[str, Any]],
-    metric: Metric,
+    scoring: Scoring,
     progress: bool,
     refit: bool,
 ) -> np.ndarray:
-    """(points, folds) scores, with NaN wherever no path applies or one does not converge."""
-    scores = np.full((len(points), len(study.folds)), np.nan)
-    path = fit.abilities.path
+    """(points, folds, metrics) scores; NaN wherever no path applies or one does not converge."""
+    scores = np.full((len(points), len(study.folds), len(scoring.metrics)), np.nan)
+    path = fit.abilities.path if study.y.ndim == 1 else None
     if path is None or not (all_series := _series_in(path, points)):
         return scores
     data = labelled(study.X, study.y, study.weight, points[0].get("classes"))
@@ -54,7 +54,7 @@ def score_paths(
     def score(series: _Series) -> None:
         held_out = _walk(fit, study, data, series.options, series.values)
         for fold, (stages, info) in enumerate(held_out):
-            measure = _measurer(fit, study, data, fold, metric)
+            measure = _measurer(fit, study, data, fold, scoring.of_labels)
             for point, values, solved in zip(series.points, stages, info.converged, strict=True):
                 if solved.all():
                     scores[point, fold] = measure(values)
@@ -71,18 +71,17 @@ def score_paths(
     return scores
 
 
-def sharing_with_folds(fit: Fit, options: dict[str, Any]) -> AbstractContextManager[None]:
+def sharing_with_folds(
+    fit: Fit, options: dict[str, Any]
+) -> contextlib.AbstractContextManager[None]:
     """A context for a fit on all rows, if `member_scores` of its folds is to follow."""
     own = {name: options[name] for name in options.keys() - {"sample_weight", "progress"}}
-    path = _path_for(fit, own)
-    return nullcontext() if path is None else path.sharing()
-
-
-def _path_for(fit: Fit, options: dict[str, Any], *arrays: Any) -> Path | None:
     path = fit.abilities.path
-    return (
-        None if path is None or is_staged(arrays, options) or path.value(options) is None else path
-    )
+    return path.sharing() if path and _value(path, own) else contextlib.nullcontext()
+
+
+def _value(path: Path, options: dict[str, Any], *arrays: Any) -> float | None:
+    return None if is_staged(arrays, options) else path.value(options)
 
 
 def member_scores(
@@ -92,19 +91,18 @@ def member_scores(
 
     None unless the fit has a path that takes these options, and all of it converges.
     """
-    if (path := _path_for(fit, options, study)) is None:
+    path = fit.abilities.path
+    if path is None or study.y.ndim > 1 or (value := _value(path, options, study)) is None:
         return None
     data = labelled(study.X, study.y, study.weight, options.get("classes"))
-    scores, infos = zip(
-        *_walk(fit, study, data, options, np.array([path.value(options)])), strict=True
-    )
+    scores, infos = zip(*_walk(fit, study, data, options, np.array([value])), strict=True)
     info = jax.tree.map(lambda *each: np.concatenate(each), *infos)
     return (data, [each[0] for each in scores], info) if info.converged.all() else None
 
 
 def score_folds(
     fit: Fit, study: Study, options: dict[str, Any], metric: Metric
-) -> tuple[np.ndarray, Info] | None:
+) -> tuple[Any, Info] | None:
     """The metric on each fold and the info of its fit, by `member_scores`; or None."""
     if (found := member_scores(fit, study, options)) is None:
         return None
@@ -112,7 +110,7 @@ def score_folds(
     measures = [_measurer(fit, study, data, k, metric)(each) for k, each in enumerate(scores)]
     if not fit.abilities.ensemble:
         info = jax.tree.map(lambda each: each[:, 0], info)
-    return np.stack(measures), info
+    return stacked(measures), info
 
 
 def _walk(

@@ -5,7 +5,7 @@ import functools
 import itertools
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -24,14 +24,17 @@ from jaxclf.core.model import Model, decision_function
 from jaxclf.core.threads import in_parallel, report
 from jaxclf.core.types import Key, Labels, Matrix, Optimizer, Vector
 from jaxclf.multiclass import OneVsOne
+from jaxclf.preprocessing import Transformed
+from jaxclf.selection import class_metrics
 from jaxclf.selection.folds import FoldsLike
 from jaxclf.selection.held_out import Judge, Study, fit_options
 from jaxclf.selection.metrics import Metric, accuracy, log_loss, sense, squared_error
-from jaxclf.selection.validation import judge_by
+from jaxclf.selection.scoring import judge_by, metric_named
 
 __all__ = ["Tuning", "tune"]
 
 _RATE = 0.1
+_COUNTING = accuracy, *(getattr(class_metrics, name) for name in class_metrics.__all__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,9 +61,10 @@ def tune(
     y: Labels,
     params: Mapping[str, Any],
     *,
+    fixed: str | Sequence[str] = (),
     steps: int = 50,
     optimizer: Optimizer | None = None,
-    objective: Metric | None = None,
+    objective: Metric | str | None = None,
     folds: FoldsLike = 5,
     fold_key: Key | None = None,
     sample_weight: Vector | None = None,
@@ -74,10 +78,12 @@ def tune(
         fit, X, y: a differentiable fit, (n, d) rows, and their (n,) labels or targets.
         params: first values of some of `fit`'s keywords, each any pytree of numbers, such as a
             kernel. A leaf with a positive entry and no negative one is tuned by its logarithm.
+        fixed: paths in `params` that keep their first values, such as "kernel.coef0".
         steps, optimizer: an optax transformation, by default `optax.adam(0.1)`, and its updates.
-        objective: `objective(y, scores, weight)`, in JAX. By default `log_loss`, of each pair for
-            one-vs-one, or `squared_error` for targets. Of `r_squared` or `accuracy`, the loss is
-            the negative; `accuracy` has no gradient, so it picks among the default's steps.
+        objective: `objective(y, scores, weight)`, in JAX, or a metric's name. By default
+            `log_loss`, of each pair for one-vs-one, or `squared_error` for targets. Where more is
+            better, the loss is the negative. Metrics that count rows, such as `accuracy` and
+            `roc_auc`, have no gradient, so they pick among the default's steps.
         folds, fold_key, sample_weight, **options: as in `cross_validate`.
         refit: whether to fit all rows at the best point.
         progress: whether to report on standard error.
@@ -105,16 +111,17 @@ def tune(
     first = jax.tree.map(
         lambda leaf: as_real("params", leaf).astype(dtype), dict(params), is_leaf=_is_numbers
     )
-    if not jax.tree.leaves(first):
+    free = _free_leaves(first, [fixed] if isinstance(fixed, str) else fixed)
+    if not any(jax.tree.leaves(free)):
         raise ValueError("params holds no number to tune.")
     # With its options concrete, the fit itself names a bad one.
     jax.eval_shape(lambda: fit(study.X, study.y, **fit_options(fit, options | first)))
-    judge = _judge(study, objective)
+    judge = _judge(study, None if objective is None else metric_named(objective))
 
     def fold_loss(moves: Any, fold: tuple[Array, ...]) -> tuple[Array, Any]:
         wide = np.promote_types(study.X.dtype, jax.tree.leaves(moves)[0].dtype)
         (smooth, loss), info = study._replace(X=study.X.astype(wide, copy=False)).run_traced(
-            fit, fit_options(fit, options | _moved(first, moves)), judge, fold
+            fit, fit_options(fit, options | _moved(first, free, moves)), judge, fold
         )
         return smooth, (loss, info.status)
 
@@ -127,7 +134,7 @@ def tune(
             advice = "Lower the optimizer's rate." if losses else "Start from other params."
             raise FitError(f"{cause} (at step {len(losses)} of tune). {advice}")
         if loss < min(losses, default=np.inf):
-            best, ending = _moved(first, moves), status
+            best, ending = _moved(first, free, moves), status
         losses.append(loss)
         if progress:
             report(f"step {len(losses) - 1}, loss {loss:.4g}", len(losses) > steps)
@@ -189,11 +196,24 @@ def _is_numbers(node: Any) -> bool:
     return isinstance(node, list) and all(isinstance(item, int | float) for item in node)
 
 
-def _moved(first: Any, moves: Any) -> Any:
-    def move(start: np.ndarray, by: Array) -> Array:
+def _free_leaves(params: Any, fixed: Sequence[str]) -> Any:
+    """For each leaf, whether it lies under none of the `fixed` paths."""
+    leaves, structure = jax.tree.flatten_with_path(params)
+    names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
+    held = {own: [f"{name}.".startswith(f"{own}.") for name in names] for own in fixed}
+    if unknown := [own for own in fixed if not any(held[own])]:
+        raise ValueError(f"fixed names {unknown[0]!r}, but params has {', '.join(names)}.")
+    return structure.unflatten(
+        not any(each[i] for each in held.values()) for i in range(len(names))
+    )
+
+
+def _moved(first: Any, free: Any, moves: Any) -> Any:
+    def move(start: np.ndarray, is_free: bool, by: Array) -> Array:
+        by = by * is_free
         return start * namespace(by).exp(by) if (start >= 0).all() and start.any() else start + by
 
-    return jax.tree.map(move, first, moves)
+    return jax.tree.map(move, first, free, moves)
 
 
 def _judge(study: Study, objective: Metric | None) -> Judge:
@@ -202,6 +222,8 @@ def _judge(study: Study, objective: Metric | None) -> Judge:
     default = judge_by(study, None, log_loss, squared_error)
 
     def smooth(model: Model, X: Array, rows: Array, weight: Array) -> Array:
+        if isinstance(model, Transformed):
+            return smooth(model.model, model.transform(X), rows, weight)
         if not isinstance(model, OneVsOne):
             return default(model, X, rows, weight)
         # Votes have no gradient; the pairs' own scores do.
@@ -212,6 +234,6 @@ def _judge(study: Study, objective: Metric | None) -> Judge:
 
     def judge(*fold: Any) -> tuple[Array, Array]:
         loss = smooth(*fold) if objective in (None, log_loss) else sign * whole(*fold)
-        return smooth(*fold) if objective is accuracy else loss, loss
+        return smooth(*fold) if objective in _COUNTING else loss, loss
 
     return judge

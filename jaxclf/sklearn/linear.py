@@ -1,4 +1,4 @@
-"""`LinearSVC` and `LogisticRegression`."""
+"""`LinearSVC`, `LinearSVR` and `LogisticRegression`."""
 
 from typing import Any, ClassVar
 
@@ -6,17 +6,24 @@ import numpy as np
 
 import jaxclf as jc
 from jaxclf.core.fit import FitFunction
-from jaxclf.sklearn.base import Classifier, ProbabilityMixin, ScoreMixin, as_float64
+from jaxclf.sklearn.base import (
+    Classifier,
+    Estimator,
+    ProbabilityMixin,
+    Regressor,
+    ScoreMixin,
+    as_float64,
+)
 from jaxclf.sklearn.parameters import NON_NEGATIVE, NONE, RULES, count, one_of
 
-__all__ = ["LinearSVC", "LogisticRegression"]
+__all__ = ["LinearSVC", "LinearSVR", "LogisticRegression"]
 
 _DEFAULT_TOL = 1e-4
 _UNSET = "deprecated"  # scikit-learn's default for a parameter that it is giving up.
 _SOLVERS = "auto lbfgs liblinear newton-cd newton-cd-gram newton-cg newton-cholesky sag saga"
 
 
-class _LinearClassifier(ScoreMixin, Classifier):
+class _Linear(Estimator):
     def _fit(self, fit: FitFunction, X: Any, y: Any, weight: Any, **options: Any) -> None:
         # The fit's own default is this tolerance too, but goes further where that is cheap.
         tol = None if self.tol == _DEFAULT_TOL else self.tol
@@ -27,7 +34,7 @@ class _LinearClassifier(ScoreMixin, Classifier):
         self.intercept_ = np.atleast_1d(as_float64(linear.b))
 
 
-class LinearSVC(_LinearClassifier):
+class LinearSVC(ScoreMixin, Classifier, _Linear):
     """scikit-learn's `LinearSVC` on `jc.svm.fit_linear` and `jc.svm.fit_crammer_singer`.
 
     The intercept is not penalised. `tol` bounds the relative duality gap, and `max_iter` the Newton
@@ -88,7 +95,40 @@ class LinearSVC(_LinearClassifier):
         return self
 
 
-class LogisticRegression(ProbabilityMixin, _LinearClassifier):
+class LinearSVR(Regressor, _Linear):
+    """scikit-learn's `LinearSVR` on `jc.svm.fit_linear_regression`, as `LinearSVC` is."""
+
+    _rules: ClassVar = {
+        "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive"),
+        "max_iter": count(0),
+    }
+    _supported: ClassVar = {"intercept_scaling": (1,)}
+
+    def __init__(
+        self,
+        *,
+        epsilon: float = 0.0,
+        tol: float = _DEFAULT_TOL,
+        C: float = 1.0,
+        loss: str = "epsilon_insensitive",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1.0,
+        dual: bool | str = "auto",
+        verbose: int = 0,
+        random_state: Any = None,
+        max_iter: int = 1000,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LinearSVR:
+        X, y, weight = self._training_data(X, y, sample_weight, y_numeric=True)
+        options = {"C": self.C, "epsilon": self.epsilon, "loss": self.loss}
+        self._fit(jc.svm.fit_linear_regression, X, y, weight, **options)
+        self.coef_, self.n_iter_ = self.coef_.ravel(), int(self.info_.steps)
+        return self
+
+
+class LogisticRegression(ProbabilityMixin, ScoreMixin, Classifier, _Linear):
     """scikit-learn's `LogisticRegression` on `jc.linear.fit_logistic`.
 
     `tol` bounds the relative distance to the minimum, and `max_iter` the Newton steps. One

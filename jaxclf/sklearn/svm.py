@@ -28,7 +28,7 @@ from jaxclf.sklearn.base import (
 from jaxclf.sklearn.parameters import Rule, count
 from jaxclf.svm.model import KernelModel
 
-__all__ = ["SVC", "SVR", "NuSVC", "OneClassSVM"]
+__all__ = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"]
 
 _CACHE_MB = 2048
 
@@ -120,14 +120,9 @@ class _KernelSVM(Estimator):
 class _KernelClassifier(Classifier, _KernelSVM):
     def _wrapped(self, fit: FitFunction) -> FitFunction:
         fit = fit if len(self.classes_) == 2 else jc.multiclass.one_vs_one(fit)
-        # Inside the calibration, whose sigmoids must see the classes' true shares.
-        fit = fit if self.class_weight is None else functools.partial(self._fit_by_class, fit)
+        if self.class_weight is not None:  # The calibration's sigmoids see the true shares.
+            fit = functools.partial(fit, class_weight=self.class_weight_)
         return calibrate(fit, fold_key=self._key()) if self._has_probabilities() else fit
-
-    def _fit_by_class(
-        self, fit: FitFunction, X: Any, y: Any, *, sample_weight: Any, **options: Any
-    ) -> Any:
-        return fit(X, y, sample_weight=self._by_class(y, sample_weight), **options)
 
     def _has_probabilities(self) -> bool:
         return self.probability not in (False, "deprecated")  # scikit-learn 1.9's word for False.
@@ -245,6 +240,30 @@ class SVR(Regressor, _KernelSVM):
 
     def _problem(self) -> tuple[FitFunction, dict[str, Any]]:
         return jc.svm.fit_regression, {"C": float(self.C), "epsilon": float(self.epsilon)}
+
+
+class NuSVR(Regressor, _KernelSVM):
+    """ν-support vector regression, as `sklearn.svm.NuSVR`, on `jc.svm.fit_nu_regression`."""
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = _CACHE_MB,
+        verbose: bool = False,
+        max_iter: int = -1,
+    ) -> None:
+        self._keep(locals())
+
+    def _problem(self) -> tuple[FitFunction, dict[str, Any]]:
+        return jc.svm.fit_nu_regression, {"C": float(self.C), "nu": float(self.nu)}
 
 
 class OneClassSVM(OutlierMixin, ScoreMixin, _KernelSVM):

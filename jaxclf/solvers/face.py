@@ -30,7 +30,7 @@ def hides_kinks(objective: Objective, slack: Array, free: Array, band: Array) ->
     """The same for each problem of a kinked loss, from its (m, n) `slack` and `free` entries."""
     loss, present = objective.loss, objective.weight > 0
     if not loss.coupled:
-        return is_blurred(slack, free, present & (loss.target != 0) & ~free, band, objective.total)
+        return is_blurred(slack, free, present & (loss.sign != 0) & ~free, band, objective.total)
     # A row's best class has no slack, but ties with nothing.
     bound = present & ~free & ((slack < 0) | (((slack == 0) | free).sum(0) > 1))
     # A class that ties in no row may have any bias within an interval.

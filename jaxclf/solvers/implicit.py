@@ -13,7 +13,8 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
-from jaxclf.core.arrays import lenient
+from jaxclf.core.arrays import Array, lenient
+from jaxclf.solvers.linear_systems import solve_linear
 
 LinearSolver = Callable[[Any, Any, Any, Any], Any]
 
@@ -22,17 +23,28 @@ def differentiable[Solution](
     conditions: Callable[[Solution, Any], Solution],
     solution: Solution,
     parameters: Any,
-    linear_solver: LinearSolver,
+    linear_solver: LinearSolver | None = None,
 ) -> Solution:
     """Return `solution`, with its derivatives in `parameters` attached, forward and reverse.
 
+        ∂F/∂x · dx = -∂F/∂θ · dθ,  where F(x, θ) = conditions(solution, parameters)
+
     Args:
-        conditions: `(solution, parameters) -> residuals`, zero at the solution, with a symmetric
-            Jacobian in the solution. It must not close over tracers.
+        conditions: `(solution, parameters) -> residuals` of the solution's shapes, zero at the
+            solution: a gradient, say, or `step(x) - x`. It must not close over tracers.
         solution: floating-point pytree, computed from `stop_gradient(parameters)`.
         parameters: pytree; it may hold integers and masks too.
-        linear_solver: `(solution, parameters, matvec, b) -> x` with `matvec(x) = b`, where
-            `matvec` multiplies by that Jacobian, which may be singular.
+        linear_solver: `(solution, parameters, matvec, b) -> x` with `matvec(x) = b`, for a ∂F/∂x
+            that is symmetric, and may be singular. By default any invertible one is solved.
+
+    Returns:
+        `solution`. A derivative whose system the default cannot solve is NaN.
+
+    >>> def root(square):
+    ...     x = jnp.sqrt(jax.lax.stop_gradient(square))
+    ...     return differentiable(lambda x, square: x * x - square, x, square)
+    >>> float(jax.grad(root)(4.0))
+    0.25
     """
     return _attach(conditions, linear_solver, solution, parameters)
 
@@ -66,7 +78,9 @@ def _attach_jvp(conditions: Any, linear_solver: Any, primals: Any, tangents: Any
 
     import chex  # Slow to import, so it waits for a derivative.
 
-    chex.assert_trees_all_equal_shapes(change, solution)
+    chex.assert_trees_all_equal_shapes(
+        change, solution, custom_message="The conditions must have the shapes of the solution."
+    )
     # One flat vector, since JAX cannot transpose a solve where a leaf of `change` is constant.
     flat, unravel = ravel_pytree(change)
     constants = jax.lax.stop_gradient((solution, parameters))
@@ -74,13 +88,20 @@ def _attach_jvp(conditions: Any, linear_solver: Any, primals: Any, tangents: Any
     def matvec(direction: Any) -> Any:
         return jax.jvp(lambda point: conditions(point, parameters), (solution,), (direction,))[1]
 
+    def solve(product: Callable[[Array], Array], b: Array) -> Array:
+        if linear_solver is None:
+            return solve_linear(product, b)
+        found = linear_solver(
+            *constants, lambda x: unravel(product(ravel_pytree(x)[0])), unravel(b)
+        )
+        return ravel_pytree(found)[0]
+
     step = jax.lax.custom_linear_solve(
         lambda vector: ravel_pytree(matvec(unravel(vector)))[0],
         flat,
-        lambda product, b: ravel_pytree(
-            linear_solver(*constants, lambda x: unravel(product(ravel_pytree(x)[0])), unravel(b))
-        )[0],
-        symmetric=True,
+        solve,
+        solve,
+        symmetric=linear_solver is not None,
     )
     return solution, unravel(-step)
 

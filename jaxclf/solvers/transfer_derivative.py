@@ -14,9 +14,9 @@ from jaxclf.core.compiled import compiled
 from jaxclf.core.info import Status
 from jaxclf.solvers.face import BLUR, hides_kinks
 from jaxclf.solvers.implicit import anchored, conjugate_gradients, differentiable, is_differentiated
+from jaxclf.solvers.linear_systems import nan_unless_solved
 from jaxclf.solvers.newton.designs import span
 from jaxclf.solvers.newton.objective import Objective
-from jaxclf.solvers.qp.derivative import nan_unless_solved
 from jaxclf.solvers.transfer import State, ceiling
 
 __all__ = ["attach_derivatives"]

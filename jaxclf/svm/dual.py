@@ -1,12 +1,12 @@
 """From a formulation's dual problem to a model: what all kernel SVM fits share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxclf.core.arrays import Array, is_staged, namespace, on_host, product
+from jaxclf.core.arrays import Array, is_staged, namespace, product
 from jaxclf.core.data import Data, positive, require
 from jaxclf.core.info import Info, flag_invalid
 from jaxclf.core.members import Members
@@ -106,5 +106,5 @@ def _check_symmetry(K: Array) -> Any:
 
 def single(model: KernelModel, info: Info) -> tuple[KernelModel, Info]:
     """The only member of a fit, without the member axis."""
-    coef, bias = (on_host(array)[..., 0] for array in (model.coef, model.bias))
-    return replace(model, coef=coef, bias=bias), jax.tree.map(lambda leaf: leaf[0], info)
+    only = model.with_columns(lambda array: array[..., 0])
+    return only, jax.tree.map(lambda leaf: leaf[0], info)

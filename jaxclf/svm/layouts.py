@@ -97,11 +97,11 @@ class PairwiseLayout(PlainLayout):
         xp = namespace(self, coef)
         coef = xp.asarray(coef)
         owner = xp.repeat(xp.asarray(self.owner), len(coef) // len(self.owner))[:, None]
-        positive, negative = Members.pairs(coef.shape[1])
+        positive, negative = Members.pairs(coef.shape[1])[:2]
         return coef[:, negative] * (owner == positive) + coef[:, positive] * (owner == negative)
 
 
 def _by_pair(totals: Array) -> Array:
     """(n, pairs) scores from the (k, n, k) sums of each class's vectors against each class."""
-    positive, negative = Members.pairs(len(totals))
+    positive, negative = Members.pairs(len(totals))[:2]
     return (totals[positive, :, negative] + totals[negative, :, positive]).T

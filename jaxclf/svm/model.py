@@ -1,6 +1,7 @@
 """Models that score a row by its kernel values against support vectors."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -11,7 +12,7 @@ from jaxclf.core.arrays import Array, bucket, is_traced, lenient, matmul, namesp
 from jaxclf.core.compiled import compiled
 from jaxclf.core.digits import is_far, is_far_from, precisely
 from jaxclf.core.labels import Classes
-from jaxclf.core.model import Model
+from jaxclf.core.model import Model, softmax_probabilities
 from jaxclf.core.primitives import scramble
 from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import is_sparse, traceable
@@ -43,6 +44,7 @@ class KernelModel(Model):
         width: The number of columns of `X`.
         classes: The sorted labels; None for a regression.
         layout: How the vectors are arranged, which changes no score.
+        probabilistic: Whether the scores are logits, so that `predict_proba` applies.
 
     >>> import jaxclf as jc
     >>> model, _ = jc.svm.fit([[0.0], [1.0], [3.0]], [0, 0, 1], kernel=jc.kernels.Linear())
@@ -59,6 +61,7 @@ class KernelModel(Model):
     width: int = static()
     classes: Classes | None = static()
     layout: PlainLayout = PlainLayout()
+    probabilistic: bool = static(default=False)
 
     @property
     def n_features(self) -> int:
@@ -92,6 +95,9 @@ class KernelModel(Model):
             return copy.expansion(self, X) + np.asarray(self.bias)
         centred = X if self.origin is None else X - self.origin
         return self.layout.expansion(self, centred.astype(self.coef.dtype)) + self.bias
+
+    def probabilities(self, scores: Array) -> Array:
+        return (softmax_probabilities if self.probabilistic else super().probabilities)(scores)
 
     @lenient()
     def columns(self) -> Array:
@@ -147,6 +153,10 @@ class KernelModel(Model):
         if self.origin is None or self.kernel.stationary:
             return self.bias
         return self.bias - _product(self.origin, self.w)
+
+    def with_columns(self, change: Callable[[Array], Array]) -> KernelModel:
+        """The model with `change` applied to the arrays whose last axis runs over its scores."""
+        return replace(self, coef=change(on_host(self.coef)), bias=change(on_host(self.bias)))
 
     def squared_norm(self) -> Array:
         """‖w‖² in the kernel's feature space, for each score."""

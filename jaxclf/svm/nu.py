@@ -63,7 +63,7 @@ class _Nu(Formulation):
         positive_half = xp.where(half > 0, half, 1)[..., None]
         factor, half = constant(positive_half) / positive_half, constant(half)
         sums = xp.stack([-half, half], -1)
-        return Box(0 * weight, factor * lower, factor * upper, group=y > 0, sums=sums)
+        return Box(0 * weight, factor * lower, factor * upper, None, y > 0, sums, by_margin=True)
 
     def scale_and_bias(self, biases: Array) -> tuple[Array, Array]:
         margin = margin_between(biases)
@@ -73,8 +73,8 @@ class _Nu(Formulation):
 
 def _is_feasible(nu: Scalar, data: Data, members: Members) -> Any:
     mass = data.class_weights()
-    xp = namespace(mass)
-    one = mass[members.positive]
+    xp = namespace(mass, members)
+    one = mass[members.positive] if members.labels is None else mass @ members.labels
     other = mass.sum() - one if members.negative is None else mass[members.negative]
     smaller = xp.minimum(one, other)
     largest = xp.where(smaller > 0, 2 * smaller / xp.where(smaller > 0, one + other, 1), 1).min()

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxclf.core.arrays import bucket, working_dtype
+from jaxclf.core.class_weight import weighted_by_class
 from jaxclf.core.data import Data, positive
 from jaxclf.core.fit import Options
 from jaxclf.core.info import Info, Status
@@ -42,7 +43,8 @@ class CostPath:
     def value(self, options: Options) -> float | None:
         C = options.get("C", 1.0)
         positive("C", C, infinite=True)
-        return float(C) if np.inf > C and options.keys() <= {"C", "classes", *_SETTINGS} else None
+        known = options.keys() <= {"C", "classes", "class_weight", *_SETTINGS}
+        return float(C) if known and np.inf > C else None
 
     def room(self, data: Data, options: Options) -> int:
         """So many that each has room for a whole matrix in float64."""
@@ -66,9 +68,12 @@ class CostPath:
         settings = _settings(options)
         if settings.kernel is None and len(folds) > 1:  # The default gamma depends on the rows.
             return [self.held_out(data, members, options, values, [f])[0] for f in folds]
-        train = np.stack([weight for weight, _ in folds])
-        trained = replace(data, weight=train[0]) if len(folds) == 1 else data
-        job, _ = state_job(trained, members, SoftMargin(1.0), settings)
+        by_class = options.get("class_weight")
+        trained = [weighted_by_class(replace(data, weight=own), by_class) for own, _ in folds]
+        train = np.stack([each.weight for each in trained])
+        job, _ = state_job(
+            trained[0] if len(folds) == 1 else data, members, SoftMargin(1.0), settings
+        )
         table = Table.of(job, train)
         large = values.max() * train.max() > _LARGE_COST
         dtype = np.dtype(np.float64) if large else working_dtype(data.X)

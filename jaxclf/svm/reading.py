@@ -1,6 +1,7 @@
 """From the outcome of a concrete solve to each member's coefficients and their verdict."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -118,7 +119,7 @@ def polished(
     onward, moves = Opposites(box, known.beta), np.resize(near, (len(known.beta), 1))
     lower, upper = (np.where(moves, onward.shift(bound), 0) for bound in (box.lower, box.upper))
     target = known.residuals.astype(box.target.dtype)
-    change = solve(Box(target, lower, upper, None, box.group, box.sums))
+    change = solve(replace(box, target=target, lower=lower, upper=upper))
     return onward, change._replace(
         allowance=moves * (known.allowance + change.allowance),
         steps=known.steps + change.steps,

@@ -16,10 +16,12 @@ from jaxclf.core.members import stack_rows
 from jaxclf.core.mesh import row_shards
 from jaxclf.core.platform import platform
 from jaxclf.core.sparse import dense
+from jaxclf.kernels.standard import Precomputed
+from jaxclf.kernels.stored import Tabulated
 from jaxclf.solvers.implicit import is_differentiated
 from jaxclf.solvers.qp import solver as qp
 from jaxclf.solvers.qp.certificate import Certificate, certify, tolerance_for
-from jaxclf.solvers.qp.derivative import hides_face, with_derivatives
+from jaxclf.solvers.qp.derivative import SMALL, hides_face, with_derivatives
 from jaxclf.solvers.qp.recheck import recheck
 from jaxclf.solvers.qp.sharded import on_own_rows
 from jaxclf.solvers.qp.state import Outcome
@@ -27,6 +29,7 @@ from jaxclf.svm.job import Job, cast
 from jaxclf.svm.layouts import PlainLayout, SortedLayout
 from jaxclf.svm.model import KernelModel, row_numbers
 
+_LEAST_SIZE = 16
 _FEW_ROWS = 1024  # Up to here, skipping the rows that are not support vectors saves nothing.
 
 
@@ -36,7 +39,9 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
     n, devices = data.X.shape[0], row_shards()
     points = jnp.asarray(pad_rows(dense(job.points()), n, dtype, origin))
     kernel, needed = job.solver_kernel(dtype), job.rows(job.order())
-    size = n if devices else bucket(max(map(len, needed)))
+    size = n if devices else bucket(max(map(len, needed)), _LEAST_SIZE)
+    few_shot = n <= SMALL and not devices and not isinstance(job.kernel, Precomputed)
+    kernel, variables = Tabulated.of(kernel, points) if few_shot else (kernel, points)
     sizes = qp.Sizes.of(size, points.shape[1], job.cache_mb, dtype, devices or 1)
     y = jnp.zeros(n, dtype) if data.y is None else jnp.asarray(data.y)
     weight = jnp.asarray(data.weight, dtype)
@@ -53,7 +58,7 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
         if start is not None or box.sums is not None:
             start = box.feasible(jnp.zeros(size, dtype) if start is None else start[rows])
         problem = qp.QP(
-            kernel, points[rows], box, start, tol, jnp.int32(job.max_steps), sizes, unit=unit
+            kernel, variables[rows], box, start, tol, jnp.int32(job.max_steps), sizes, unit=unit
         )
         beta, biases, objective, steps, certificate = _solve(problem)
         scale, bias = job.formulation.scale_and_bias(biases)
@@ -66,7 +71,7 @@ def fit(job: Job) -> tuple[KernelModel, Info]:
         results = jax.tree.map(lambda a: a[None], fit_member(jax.tree.map(lambda a: a[0], each)))
     else:
         lanes = sizes.lanes(points.shape[1], job.cache_mb, dtype)
-        in_turn = platform().is_cpu or devices
+        in_turn = (platform().is_cpu and not few_shot) or devices
         results = jax.lax.map(fit_member, each, batch_size=None if in_turn else lanes)
     coef, bias, info = results
     rows: Array

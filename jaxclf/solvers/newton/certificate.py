@@ -66,7 +66,7 @@ def primal_at(objective: Objective, point: Array, products: Array, blur: Array) 
     # An error as large as a margin costs out of proportion, so its rare sizes must be covered too.
     blur *= 1 + _DEVIATIONS * jnp.minimum(blur, 1)
     worst, value = scores + blur * loss.harm(scores), objective.value(point, products)
-    if not loss.kinked:
+    if not (loss.kinked and loss.has_margin):
         return Primal(jnp.ones_like(value), value, worst, blur)
     # A large C magnifies the least violation of a margin; stretching the point ends them all.
     violations = jnp.where(objective.weight > 0, loss.value(worst), 0)

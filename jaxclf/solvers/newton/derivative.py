@@ -77,7 +77,7 @@ def _conditions(solution: Any, parameters: _Parameters) -> tuple[Array, Any]:
     if kink := objective.kink:
         moved = multiplier - stop_gradient(multiplier)
         projected, free = kink.project(parameters.argument + moved)
-        position = scores if objective.loss.kinked else point
+        position = point if objective.lasso else scores - objective.loss.target
         free_part = _free_part(free, objective)
         # Kept apart and projected twice, or the multipliers' rounding would swamp the scores.
         bound = moved - free_part(moved)

@@ -176,6 +176,10 @@ class KernelRows(RowSpace):
     def width(self) -> int:
         return len(self.points)
 
+    @property
+    def entries(self) -> int:
+        return self.width * self.points.size
+
     def row(self, index: Array) -> Array:
         return self.kernel.matrix(self.points, self.points[index][None])[:, 0]
 

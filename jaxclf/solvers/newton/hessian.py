@@ -10,7 +10,7 @@ import numpy as np
 from jaxclf.core.arrays import Array, matmul, round_up
 from jaxclf.core.lanes import most_in_any_lane
 from jaxclf.core.mesh import row_shards
-from jaxclf.solvers.newton.designs import Dense, RowSpace
+from jaxclf.solvers.newton.designs import Dense, Gram, RowSpace
 from jaxclf.solvers.newton.objective import Objective
 from jaxclf.solvers.newton.reductions import class_sums, row_sums
 from jaxclf.solvers.newton.terms import Logistic, Softmax, Term
@@ -30,6 +30,7 @@ __all__ = [
 ]
 
 _CHUNK = 256
+_GRAM_ENTRIES = 2**28  # Of all the kernel matrices to factorise.
 _BANDED = 256  # From this width on, a Hessian is worth computing in bands that skip its lower half.
 # The widest matrix to factorise, the widest that couples all classes, and the entries of all.
 _WIDEST, _WIDEST_COUPLED, _FACTOR_ENTRIES = 2049, 1024, 2**26
@@ -201,7 +202,9 @@ def preconditioner(
         columns = 0 * stiffness[:, :-1]
         if not isinstance(objective.design, RowSpace):
             columns = objective.design.squared().rmatvec(diagonal)
-        invert = _diagonal_solver(objective, curvature, columns, stiffness)
+        invert = _diagonal_solver(
+            objective, curvature, _scaler(objective, diagonal, columns, stiffness), stiffness
+        )
         return invert, False, jnp.pad(columns, ((0, 0), (0, 1)))
     exact = factor.exact[:1] if objective.loss.coupled else factor.exact
     return (
@@ -221,13 +224,30 @@ def bias_solver(curvature: Array, coupled: bool, stiffness: Array = 0) -> Callab
     return _stack_of_one(_cholesky(among, diagonal, np.True_)).solve
 
 
-def _diagonal_solver(
-    objective: Objective, curvature: Array, columns: Array, stiffness: Array
-) -> Callable[[Array], tuple[Array, Array]]:
-    """Scale each weight, and eliminate the biases, which is to centre rows that may be sparse."""
-    design, loss, coupled, scale = objective.design, objective.loss, objective.loss.coupled, 1
+def _scaler(
+    objective: Objective, diagonal: Array, columns: Array, stiffness: Array
+) -> Callable[[Array], Array]:
+    """About the inverse of the Hessian in the weights alone, where there is no `Factor`."""
+    design = objective.design
     if not isinstance(design, RowSpace):
         scale = ratio(1, columns + stiffness[:, :-1])
+        return lambda residual: scale * residual
+    affordable = isinstance(design, Gram) and len(diagonal) * design.entries <= _GRAM_ENTRIES
+    if not (objective.ill_conditioned and affordable):
+        return lambda residual: residual
+    # (ridge + h K)⁻¹ by Woodbury's identity, which needs only the symmetric ridge + √h K √h.
+    root = jnp.sqrt(diagonal)
+    factor = jax.lax.map(
+        lambda own: _cholesky(own[:, None] * design.K * own, objective.ridge, np.False_), root
+    )
+    return lambda r: (r - root * factor.solve(root * design.matvec(r))) / objective.ridge
+
+
+def _diagonal_solver(
+    objective: Objective, curvature: Array, scaled: Callable[[Array], Array], stiffness: Array
+) -> Callable[[Array], tuple[Array, Array]]:
+    """Scale the weights, and eliminate the biases, which is to centre rows that may be sparse."""
+    design, loss, coupled = objective.design, objective.loss, objective.loss.coupled
     for_bias, hvp = (
         bias_solver(curvature, coupled, stiffness[:, -1:]),
         hessian_product(curvature, loss),
@@ -237,7 +257,7 @@ def _diagonal_solver(
     def solve(residual: Array) -> tuple[Array, Array]:
         bias = for_bias(residual[:, -1:])
         explained = design.rmatvec(hvp(bias)) if coupled else centre * bias
-        weights = scale * (residual[:, :-1] - explained)
+        weights = scaled(residual[:, :-1] - explained)
         products = design.matvec(weights)
         bias -= objective.bias * for_bias(row_sums(hvp(products)))
         return jnp.concatenate([weights, bias], axis=1), products

@@ -185,6 +185,7 @@ def _measure_kink(
     # Row by row, since the difference of two large sums would be mostly rounding.
     gap = total(weight * (jnp.where(loss.is_hard, 0, loss.C) * violation - pairing))
     worst = jnp.where(weight > 0, violation, 0).max(1, keepdims=True)
+    worst = worst if loss.has_margin else worst + jnp.inf
     sums = (
         abs(objective.penalty(point, products)),
         total(weight * pairing),

@@ -216,6 +216,8 @@ def _direction(
 
 def _accuracy(objective: Objective, record: Record) -> Array:
     """How closely to solve for a direction."""
+    if isinstance(objective.design, RowSpace) and objective.ill_conditioned:
+        return jnp.full_like(record.residual, 1e-8)  # Iterations cost little beside the factor.
     distance = record.residual
     if objective.loss.twice_differentiable:
         distance = jnp.minimum(distance, record.decrease / record.scale)

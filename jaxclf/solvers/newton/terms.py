@@ -11,6 +11,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxclf.core.arrays import Array
 from jaxclf.core.pytree import pytree
@@ -23,8 +24,10 @@ __all__ = [
     "Logistic",
     "Softmax",
     "SquaredHinge",
+    "SquaredTube",
     "Squares",
     "Term",
+    "Tube",
 ]
 
 
@@ -37,10 +40,17 @@ class Term:
 
     coupled: ClassVar[bool] = False
     kinked: ClassVar[bool] = False
+    #: Whether a kinked loss can be brought to zero by stretching the scores.
+    has_margin: ClassVar[bool] = True
     #: Whether the curvature is continuous, so that Newton's model can be trusted near the optimum.
     twice_differentiable: ClassVar[bool] = False
     #: Multipliers stay feasible if they change by their `room` times scores up to this far apart.
     reach: ClassVar[float] = 1.0
+
+    @property
+    def sign(self) -> Array:
+        """+1 where a score should be above its target, and -1 where below."""
+        return self.target
 
     @property
     def is_hard(self) -> Array:
@@ -56,7 +66,7 @@ class Term:
 
     def harm(self, scores: Array) -> Array:
         """The direction, +1 or -1, in which each score raises the loss."""
-        return 1 - 2 * self.target if self.coupled else -self.target
+        return 1 - 2 * self.target if self.coupled else -self.sign
 
     def room(self, scores: Array, multiplier: Array) -> Array:
         """How far each multiplier can move; if the loss is smooth, they are its gradient."""
@@ -139,7 +149,7 @@ class SquaredHinge(Term):
 
     def derivatives(self, scores: Array) -> tuple[Array, Array]:
         violation = self._violation(scores)
-        return -2 * self.C * self.target * violation, 2 * self.C * (violation > 0)
+        return -2 * self.C * self.sign * violation, 2 * self.C * (violation > 0)
 
     def room(self, scores: Array, multiplier: Array) -> Array:
         return abs(multiplier)
@@ -148,7 +158,7 @@ class SquaredHinge(Term):
         return self.C * share**2 * self.value(scores)
 
     def _violation(self, scores: Array) -> Array:
-        return jax.nn.relu(self.target * (self.target - scores))
+        return jax.nn.relu(self.sign * (self.target - scores))
 
 
 @pytree
@@ -158,17 +168,36 @@ class Hinge(Term):
     kinked: ClassVar[bool] = True
 
     def value(self, scores: Array) -> Array:
-        return jax.nn.relu(-self.target * self.slack(scores))
+        return jax.nn.relu(-self.sign * self.slack(scores))
 
     def slack(self, scores: Array) -> Array:
         return scores - self.target
 
     def project(self, point: Array) -> tuple[Array, Array]:
-        lower, upper = jnp.where(self.target > 0, -self.C, 0), jnp.where(self.target < 0, self.C, 0)
+        lower, upper = jnp.where(self.sign > 0, -self.C, 0), jnp.where(self.sign < 0, self.C, 0)
         return _clip(point, lower, upper)
 
     def room(self, scores: Array, multiplier: Array) -> Array:
         return jnp.minimum(abs(multiplier), self.C - abs(multiplier))
+
+
+def _alternating(term: Term) -> Array:
+    return np.resize(np.array([1, -1], term.target.dtype), (1, term.target.shape[1]))
+
+
+@pytree
+class Tube(Hinge):
+    """max(0, |y - s| - ε), as a hinge on each of two equal rows, with targets y - ε and y + ε."""
+
+    sign = property(_alternating)
+    has_margin: ClassVar[bool] = False
+
+
+@pytree
+class SquaredTube(SquaredHinge):
+    """The square of that."""
+
+    sign = property(_alternating)
 
 
 @pytree

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxclf.core.arrays import Array, namespace
 from jaxclf.core.primitives import maxima, take
-from jaxclf.core.pytree import pytree
+from jaxclf.core.pytree import pytree, static
 
 
 @pytree
@@ -23,6 +23,7 @@ class Box:
         epsilon: (1,), or None for no L1 term.
         group: (n,) booleans to fix the sum within each of two groups, or None for one group.
         sums: (groups,) the fixed sums, or None for zero.
+        by_margin: whether scores will be divided by `margin_between` the groups' biases.
     """
 
     target: Array
@@ -31,6 +32,7 @@ class Box:
     epsilon: Array | None = None
     group: Array | None = None
     sums: Array | None = None
+    by_margin: bool = static(default=False)
 
     def __getitem__(self, rows: Array) -> Box:
         target, lower, upper = (take(a, rows) for a in (self.target, self.lower, self.upper))

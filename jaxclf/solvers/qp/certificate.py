@@ -47,7 +47,7 @@ def certify(
     """
     xp, beta = namespace(box, outcome), outcome.beta
     unit = xp.ones((), beta.dtype)
-    if box.group is not None and box.sums is not None:
+    if box.by_margin and box.sums is not None:
         # A program that lacks a class has no margin, and needs none.
         unit = xp.where(box.sums.any(-1), xp.maximum(margin_between(biases), 0), 1)
 

@@ -20,15 +20,17 @@ from jaxclf.kernels.products import kernel_matmul, weighted_sum
 from jaxclf.solvers import tiled
 from jaxclf.solvers.face import BLUR, is_blurred
 from jaxclf.solvers.implicit import conjugate_gradients, differentiable
+from jaxclf.solvers.linear_systems import nan_unless_solved
 from jaxclf.solvers.qp.box import Box
 from jaxclf.solvers.qp.state import Outcome
 
+#: Up to this many rows, the lanes of a `vmap` are quicker together than in turn.
+SMALL = 64
 _TILE = 256
 # Room for the free block is cleared before use, so a small one has its own. Past the last of these
 # sizes, the block is solved without being formed.
 _ROOMS = (1536, 6144)
 _REFINEMENTS = 6
-_UNSOLVED = 0.01
 
 
 @pytree
@@ -129,10 +131,13 @@ def _conditions(solution: tuple[Array, Array], face: _Face) -> tuple[Array, Arra
 
 
 def _solve_linear(solution: Any, face: _Face, matvec: Any, right: Any) -> tuple[Array, Array]:
-    return _solve_saddle(face, *right)
+    # Larger lanes would each take the time and the memory of the one with most free rows.
+    small = len(face.free) <= SMALL
+    return (_solve_saddle if small else jax.custom_batching.sequential_vmap(_solve_saddle))(
+        face, *right
+    )
 
 
-@jax.custom_batching.sequential_vmap
 def _solve_saddle(face: _Face, top: Array, bottom: Array) -> tuple[Array, Array]:
     """Solve K u + Aᵀb = top and A u = bottom on the free rows, where A holds their groups."""
     n, size = len(top), min(len(top), _TILE)
@@ -147,7 +152,8 @@ def _solve_saddle(face: _Face, top: Array, bottom: Array) -> tuple[Array, Array]
         both = at(free.reshape(-1, size), i)[:, None] & at(free.reshape(-1, size), j)
         return jnp.where(both, face.kernel.matrix(at(points, i), at(points, j)), 0)
 
-    system = _Saddle(block, size, jnp.maximum(count, 1), members, right * free, bottom)
+    count = 1 if n == size else jnp.maximum(count, 1)
+    system = _Saddle(block, size, count, members, right * free, bottom)
     rooms = sorted({min(room, len(free)) // size for room in _ROOMS})
     methods = [functools.partial(_by_cholesky, system, room) for room in rooms]
     methods += [functools.partial(_by_conjugate_gradients, system)] * (n > _ROOMS[-1])
@@ -230,13 +236,6 @@ def _eliminate(system: _Saddle, solve: Any) -> tuple[Array, Array]:
     left = top - multiply(moving)
     factor = nan_unless_solved(_project(members, left), right, whole)
     return factor * moving, factor * matmul(members, left) / counts
-
-
-def nan_unless_solved(residual: Array, right: Array, unprojected: Array) -> Array:
-    """1, or NaN if a linear solve left much of its right side, beyond that side's rounding."""
-    sizes = [jnp.linalg.norm(each.ravel()) for each in (residual, right, unprojected)]
-    allowed = _UNSOLVED * sizes[1] + 100 * jnp.finfo(right.dtype).eps * sizes[2]
-    return jnp.where(sizes[0] <= allowed, 1, jnp.nan).astype(right.dtype)
 
 
 def _project(members: Array, array: Array) -> Array:

@@ -58,7 +58,7 @@ def _judge(
 ) -> tuple[Array, ...]:
     tol, futile, shards, gap = qp.tol, jnp.bool_(False), qp.shards, state.residual
     overdue = state.steps > _PATIENCE + _PATIENCE_PER_ROW * len(state.beta) * shards.devices
-    if qp.box.group is not None:
+    if qp.box.by_margin:
         # The margin is the unit in which the scores will be read. It is known only to the gap.
         floor, ceiling = qp.box.extremes(state.beta, state.residuals)
         unit = jnp.maximum(margin_between(midpoint(shards.max(floor), -shards.max(-ceiling))), gap)

@@ -1,0 +1,7 @@
+"""Transforms that are learned inside a fit, so that nothing leaks across folds."""
+
+from jaxclf.preprocessing.fitting import standardize, transformed
+from jaxclf.preprocessing.model import Transformed
+from jaxclf.preprocessing.scaling import Scaler
+
+__all__ = ["Scaler", "Transformed", "standardize", "transformed"]
