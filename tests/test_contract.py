@@ -75,6 +75,13 @@ CASES = {
     "svm_one_vs_rest": Case(_with(jc.multiclass.one_vs_rest(jc.svm.fit), **_TIGHT)),
     "nu_svm": Case(_with(jc.svm.fit_nu, **_TIGHT), "nu", 0.31, "binary", 5e-3),
     "svr": Case(_with(jc.svm.fit_regression, **_TIGHT), task="regression"),
+    "nu_svr": Case(_with(jc.svm.fit_nu_regression, nu=0.43, **_TIGHT), task="regression"),
+    "linear_svr": Case(jc.svm.fit_linear_regression, task="regression", tolerance=1e-2),
+    "kernel_ridge": Case(
+        _with(jc.linear.fit_least_squares, kernel=_RBF), "ridge", task="regression"
+    ),
+    "kernel_logistic": Case(_with(jc.linear.fit_logistic, kernel=_RBF), probabilities=True),
+    "standardized": Case(jc.standardize(jc.naive_bayes.fit), "smoothing", 0.01, probabilities=True),
     "one_class": Case(_with(jc.svm.fit_one_class, **_TIGHT), "nu", 0.31, "none"),
     "linear_svm": Case(jc.svm.fit_linear, task="binary", tolerance=1e-2),
     "squared_hinge_one_vs_rest": Case(
@@ -219,6 +226,14 @@ def test_a_weight_equals_repeating_the_row(case):
     case.assert_close(case.scores(sample_weight=COUNTS), case.scores(X[rows], case.y[rows]))
 
 
+@every_classifier
+def test_a_class_weight_multiplies_the_weights_of_its_rows(case):
+    model, _ = case()  # The default gamma follows the weights of rows, and not those of classes.
+    kernel = {"kernel": _RBF} if hasattr(getattr(model, "members", model), "kernel") else {}
+    expected = case.scores(sample_weight=COUNTS * np.where(case.y == 1, 2, 1), **kernel)
+    case.assert_close(case.scores(sample_weight=COUNTS, class_weight={1: 2}, **kernel), expected)
+
+
 @cases(lambda case: case.task == "multiclass" and case.converges)
 def test_a_class_of_zero_weight_keeps_its_column_and_is_never_predicted(case):
     model, _ = case(sample_weight=(Y != 0) * 1.0)
@@ -338,7 +353,10 @@ def test_the_gradient_of_a_batch_of_fits_matches_finite_differences_or_is_refuse
         return jnp.sin(scores / 3).sum()
 
     point, step = np.array([case.value, 0.0, 0.5]), 2e-3 * np.array([case.value, 1, 1])
-    if case is CASES["svr"]:  # The longer step changes its support vectors, which is a kink.
+    if case in (
+        CASES["svr"],
+        CASES["nu_svr"],
+    ):  # The longer step changes its support vectors, which is a kink.
         case, step = dataclasses.replace(case, fit=_with(case.fit, tol=1e-10)), step / 20
     if not case.differentiable:
         for argument in range(3):

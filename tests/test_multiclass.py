@@ -3,6 +3,8 @@ import functools
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
+import scipy.special
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.svm import SVC
 
@@ -115,3 +117,18 @@ def test_a_member_of_a_class_without_rows_still_gets_both_labels(strategy, X3, y
 
     _, info = strategy(count_labels)(X3, y3, classes=range(5))
     assert info.steps.all()
+
+
+@pytest.mark.parametrize("fit", [jc.svm.fit, jc.linear.fit_logistic, jc.naive_bayes.fit])
+def test_multilabel_equals_a_fit_of_each_column(fit, X3):
+    Y, ensemble = np.c_[X3 > 2, X3.sum(1) > 1].astype(int), jc.multiclass.one_vs_rest(fit)
+    model, info = ensemble(X3, scipy.sparse.csr_array(Y))
+    expected = np.stack([jc.decision_function(fit(X3, column)[0], X3) for column in Y.T], 1)
+    np.testing.assert_allclose(jc.decision_function(model, X3), expected, 1e-3, 3e-3)
+    assert info.converged.shape == (3,) and (jc.predict(model, X3) == (expected > 0)).all()
+    if fit is jc.naive_bayes.fit:
+        traced = jax.jit(lambda Y: jc.predict_proba(ensemble(X3, Y)[0], X3))(Y)
+        np.testing.assert_allclose(traced, scipy.special.expit(expected), atol=1e-4)
+        assert jc.selection.cross_validate(ensemble, X3, Y, metric="f1_macro").scores.max() > 0.8
+        with pytest.raises(ValueError, match="0 and 1"):
+            ensemble(X3, 2 * Y)

@@ -27,7 +27,9 @@ _COLUMNS = {
 
 def all_cases() -> dict[str, Case]:
     """Every case, by name."""
-    modules = (importlib.import_module(f"{__package__}.{name}") for name in ("linear", "kernel"))
+    modules = (
+        importlib.import_module(f"{__package__}.{name}") for name in ("linear", "kernel", "smooth")
+    )
     return {case.name: case for module in modules for case in module.CASES}
 
 

@@ -40,6 +40,7 @@ _FITS = {
     "hard margin": _Fit(jc.svm.fit, "SVC", 2),
     "nu-SVC": _Fit(jc.svm.fit_nu, "NuSVC", 2),
     "SVR": _Fit(jc.svm.fit_regression, "SVR", 0),
+    "nu-SVR": _Fit(jc.svm.fit_nu_regression, "NuSVR", 0),
     "one-class": _Fit(jc.svm.fit_one_class, "OneClassSVM", 0),
     "one-vs-one": _Fit(jc.multiclass.one_vs_one(jc.svm.fit), "SVC", 3),
     "one-vs-rest": _Fit(jc.multiclass.one_vs_rest(jc.svm.fit), "SVC", 3),
@@ -49,7 +50,7 @@ _FITS = {
 
 
 class _Problem(NamedTuple):
-    """`setting` is C or nu."""
+    """`setting` is C or nu. For nu-SVR it is C, and `epsilon` is nu."""
 
     X: Any
     y: Any
@@ -77,6 +78,7 @@ def _draw(rng: Generator, name: str, rows: int, width: int, extra: int = 0) -> t
     else:
         y = problems.targets(rng, table)
         epsilon = rng.choice([0, 0.1, 0.1 * y.std()])
+        epsilon = rng.uniform(0.05, 1) if name == "nu-SVR" else epsilon
     weight = problems.weights(rng, y if fit.classes else len(y))
     # scikit-learn's "scale" and "auto", and a decade either way.
     gamma = rng.choice([1 / X.var(), 1]) / width * rng.choice([1, 10 ** rng.uniform(-1, 1)])
@@ -93,6 +95,9 @@ def _kernel(formula: str, gamma: Any) -> jc.kernels.Kernel:
     return {
         "rbf": kernels.RBF(gamma),
         "laplacian": kernels.Laplacian(gamma),
+        "matern": kernels.Matern(gamma),
+        "cosine": kernels.Cosine(),
+        "chi2": kernels.ChiSquared(gamma),
         "linear": kernels.Linear(),
         "poly": kernels.Polynomial(2, gamma),
     }[formula]
@@ -101,8 +106,8 @@ def _kernel(formula: str, gamma: Any) -> jc.kernels.Kernel:
 def _fit(name: str, formula: str, problem: _Problem, **options: Any) -> tuple[Any, Any]:
     fit = _FITS[name]
     options["nu" if name in ("nu-SVC", "one-class") else "C"] = problem.setting
-    if name == "SVR":
-        options["epsilon"] = problem.epsilon
+    if name.endswith("SVR"):
+        options["epsilon" if name == "SVR" else "nu"] = problem.epsilon
     if fit.classes:
         options["classes"] = tuple(range(fit.classes))
     kernel = _kernel(formula, problem.gamma)
@@ -124,7 +129,7 @@ def _programs(name: str, problem: _Problem) -> list[Program]:
         pairs = (0, 1), (0, 2), (1, 2)
         members = [(np.where(y == b, 1.0, -1.0), weight * np.isin(y, (a, b))) for a, b in pairs]
     estimator, settings = str(_FITS[name].estimator), (float(problem.setting), problem.epsilon)
-    return [Program(estimator, *each, *settings[: 1 + (name == "SVR")]) for each in members]
+    return [Program(estimator, *each, *settings[: 1 + name.endswith("SVR")]) for each in members]
 
 
 def _violations(name: str, formula: Formula, problem: _Problem, model: Any) -> np.ndarray:
@@ -186,13 +191,13 @@ def _moved(problem: _Problem, direction: Any, t: Any, exp: Any) -> _Problem:
 def _held_out_loss(name: str, model: Any, test: _Problem, unit: Any, xp: Any) -> Any:
     """A smooth loss that is bounded, so that no wild row is all of it."""
     scores = jc.decision_function(model, test.X)
-    if name == "SVR":
+    if name.endswith("SVR"):
         scores = (scores - test.y) / unit
     elif name == "Crammer-Singer":
         scores = (scores * (xp.arange(3) == test.y[:, None]) - scores / 3).sum(1)
     else:
         scores = scores / unit if name == "one-class" else scores * (2 * test.y - 1)
-    return (1 - xp.tanh(scores / 2) ** (1 + (name == "SVR"))).mean()
+    return (1 - xp.tanh(scores / 2) ** (1 + name.endswith("SVR"))).mean()
 
 
 @jax.jit(static_argnums=(0, 1))
@@ -218,7 +223,7 @@ def _gradient(name: str, kernel: str, rows: int, width: int, rng: Generator) -> 
         return [Finding("gradient", False, np.nan, detail=detail)]
 
     def loss(t: float) -> float:
-        tol = 1e-9 * (min(unit, 1) if name in ("SVR", "one-class") else 1)
+        tol = 1e-9 * (min(unit, 1) if name in ("SVR", "nu-SVR", "one-class") else 1)
         with jax.enable_x64(True):
             model, info = _fit(name, kernel, _moved(train.rounded(), direction, t, np.exp), tol=tol)
             value = float(_held_out_loss(name, model, test.rounded(), unit, np))
@@ -255,6 +260,9 @@ CASES: list[Case] = [
     _case("SVR", "rbf", 60, 6, 40),
     _case("SVR", "linear", 60, 6, 25),
     _case("SVR", "rbf", 600, 8, 20),
+    _case("nu-SVR", "rbf", 60, 6, 30),
+    _case("nu-SVR", "rbf", 600, 8, 8),
+    *(_case("C-SVC", kernel, 120, 6, 20) for kernel in ("matern", "cosine", "chi2")),
     _case("one-class", "rbf", 60, 6, 40),
     _case("one-class", "poly", 60, 6, 20),
     _case("one-class", "rbf", 1100, 8, 20),
@@ -268,6 +276,7 @@ CASES: list[Case] = [
     _case("C-SVC", "rbf", 600, 8, 20, _gradient),
     _case("nu-SVC", "rbf", 60, 6, 25, _gradient),
     _case("SVR", "rbf", 60, 6, 25, _gradient),
+    _case("nu-SVR", "rbf", 60, 6, 15, _gradient),
     _case("one-class", "rbf", 60, 6, 25, _gradient),
     _case("Crammer-Singer", "rbf", 60, 6, 15, _gradient),
 ]

@@ -26,6 +26,14 @@ class Formula(NamedTuple):
         if self.name in ("rbf", "laplacian"):
             metric = "sqeuclidean" if self.name == "rbf" else "cityblock"
             return np.exp(-self.gamma * cdist(X, Z, metric))
+        if self.name == "matern":
+            distance = np.sqrt(6 * self.gamma) * cdist(X, Z)
+            return (1 + distance) * np.exp(-distance)
+        if self.name == "cosine":
+            return np.nan_to_num(1 - cdist(X, Z, "cosine"))
+        if self.name == "chi2":
+            sizes = abs(X[:, None]) + abs(Z)
+            return np.exp(-self.gamma * ((X[:, None] - Z) ** 2 / (sizes + (sizes == 0))).sum(2))
         return X @ Z.T if self.name == "linear" else (self.gamma * (X @ Z.T) + 1) ** self.degree
 
 
@@ -46,6 +54,8 @@ class Program(NamedTuple):
 
         This is LIBSVM's stopping criterion, in the units of the scores. Infeasibility counts too.
         """
+        if self.estimator == "NuSVR":
+            return self._tube_violation(coef, self.y - scores)
         weight, y, total = self.weight, self.y, 0.0
         if self.estimator == "OneClassSVM":
             y, lower, upper, total = 0 * weight, 0 * weight, weight, self.setting * weight.sum()
@@ -66,6 +76,18 @@ class Program(NamedTuple):
         imbalance = abs(coef.sum() - total) / max(abs(coef).sum(), 1e-300)
         return float(np.max([floor - ceiling, imbalance]))
 
+    def _tube_violation(self, coef: np.ndarray, errors: np.ndarray) -> float:
+        """How far the rows are from agreeing on the tube's width. `epsilon` is nu here."""
+        bound, budget = self.setting * self.weight, self.setting * self.epsilon * self.weight.sum()
+        if (abs(coef) > bound * (1 + _AT_BOUND)).any() or abs(coef).sum() > budget * (1 + 1e-4):
+            return np.inf
+        inner = bound * (1 - _AT_BOUND)
+        floor = np.r_[errors[coef < inner], -errors[coef > -inner], 0].max()
+        spare = [0.0] * bool(abs(coef).sum() < budget * (1 - 1e-4))
+        ceiling = np.r_[errors[coef > 0], -errors[coef < 0], spare, np.inf].min()
+        # Coefficients of the two sides that cancel leave their rounding, of the budget's size.
+        return float(max(floor - ceiling, abs(coef.sum()) / budget))
+
 
 def crammer_singer_violation(
     y: np.ndarray, bound: np.ndarray, coef: np.ndarray, scores: np.ndarray
@@ -81,18 +103,22 @@ def crammer_singer_violation(
 
 
 def libsvm_violation(program: Program, formula: Formula, X: np.ndarray, tol: float) -> float:
-    """The violation that LIBSVM is left with; it gets the Laplacian kernel as a matrix."""
+    """The violation that LIBSVM is left with; it gets a kernel that it lacks as a matrix."""
     import sklearn.svm
 
     kept = program.weight > 0
     X, program = X[kept], program._replace(y=program.y[kept], weight=program.weight[kept])
     options: dict[str, Any] = {"tol": tol, "max_iter": max(_PEER_STEPS, 100 * len(X))}
-    options["C" if program.estimator in ("SVC", "SVR") else "nu"] = min(program.setting, 1e15)
-    if program.estimator == "SVR":
-        options["epsilon"] = program.epsilon
+    options["C" if program.estimator in ("SVC", "SVR", "NuSVR") else "nu"] = min(
+        program.setting, 1e15
+    )
+    if program.estimator in ("SVR", "NuSVR"):
+        options["epsilon" if program.estimator == "SVR" else "nu"] = program.epsilon
     options |= {"gamma": formula.gamma, "degree": formula.degree, "coef0": 1.0}
     name, rows = (
-        ("precomputed", formula(X, X)) if formula.name == "laplacian" else (formula.name, X)
+        ("precomputed", formula(X, X))
+        if formula.name not in ("rbf", "linear", "poly")
+        else (formula.name, X)
     )
     try:
         peer = getattr(sklearn.svm, program.estimator)(kernel=name, **options)

@@ -11,12 +11,13 @@ from jax.experimental.sparse import BCSR
 
 import jaxclf as jc
 from experiments.untidy import problems
-from experiments.untidy.linear_reference import Stated
+from experiments.untidy.linear_reference import EPSILON, Stated
 from experiments.untidy.trial import GRADIENT_SLACK, SLACK, Case, Finding, gradient_error
 
 __all__ = ["CASES", "FITS", "SHAPES", "draw", "fit"]
 
 _TOL = 1e-4
+_HEADS = "ridge", "logistic", "softmax", "Crammer-Singer"
 
 
 class Shape(NamedTuple):
@@ -35,6 +36,7 @@ SHAPES = {
     "small": Shape(120, 8, 70, gradient=True),  # float64 from the start
     "tall": Shape(2200, 16, 14, gradient=True),  # float32 first
     "fewer rows than features": Shape(40, 100, 18),
+    "few shots": Shape(24, 300, 6, gradient=True, fits=_HEADS),  # The dual, and its derivative
     "wide": Shape(48, 1100, 4),  # Coefficients of the rows
     "sparse and wide": Shape(200, 1100, 4, density=0.01),
     "sparse and tall": Shape(1400, 1030, 2, density=0.002, jitted=False),  # Conjugate gradients
@@ -57,6 +59,7 @@ FITS = {
     "squared hinge, L1": ("squared hinge", 1.0),
     "hinge": ("hinge", 0.0),
     "Crammer-Singer": ("Crammer-Singer", 0.0),
+    "SVR": ("tube", 0.0),
 }
 
 
@@ -69,6 +72,9 @@ def draw(name: str, shape: Shape, rng: np.random.Generator) -> tuple[Stated, flo
         y, weight = problems.targets(rng, table), problems.weights(rng, shape.rows)
         C /= y.std() if lasso else 1
         stated = Stated(loss, X, y, weight, 1.0, ridge / C, lasso / C)
+    elif loss == "tube":
+        y, weight = problems.targets(rng, table), problems.weights(rng, shape.rows)
+        stated = Stated(loss, X, y, weight, C, ridge, lasso)
     else:
         y = problems.labels(rng, table, 3 if loss in ("softmax", "Crammer-Singer") else 2)
         stated = Stated(loss, X, y, problems.weights(rng, y), C, ridge, lasso)
@@ -81,6 +87,8 @@ def fit(name: str, X: Any, y: Any, weight: Any, C: Any, **options: Any) -> tuple
     if loss == "squares":
         options |= {} if l1 is None else {"lasso" if l1 else "ridge": 1 / C}
         return jc.linear.fit_least_squares(X, y, **options)
+    if loss == "tube":
+        return jc.svm.fit_linear_regression(X, y, C=C, epsilon=EPSILON, **options)
     options["classes"] = range(3 if loss in ("softmax", "Crammer-Singer") else 2)
     if loss == "Crammer-Singer":
         return jc.svm.fit_crammer_singer(X, y, C=C, **options)
@@ -96,7 +104,7 @@ def _run(name: str, shape: Shape, rng: np.random.Generator) -> list[Finding]:
     if shape.jitted:
         rounded = (a.astype(np.float32).astype(float) for a in (stated.X, stated.weight))
         stated = stated._replace(**dict(zip(("X", "weight"), rounded, strict=True)))
-        if stated.loss == "squares":
+        if stated.loss in ("squares", "tube"):
             stated = stated._replace(y=stated.y.astype(np.float32).astype(float))
         findings.append(_jitted(name, stated, C))
     if shape.gradient:

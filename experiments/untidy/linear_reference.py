@@ -8,8 +8,10 @@ import scipy.sparse
 from scipy.special import logsumexp
 from sklearn import linear_model, svm
 
-__all__ = ["Stated"]
+__all__ = ["EPSILON", "Stated"]
 
+#: Half the width of the "tube" loss.
+EPSILON = 0.125
 _MOST_PEER_STEPS = 200_000
 
 
@@ -34,6 +36,8 @@ class Stated(NamedTuple):
         scores = self.X.astype(np.longdouble) @ w + np.asarray(b, np.longdouble)
         if self.loss == "squares":
             losses = (scores[:, 0] - self.y) ** 2 / 2
+        elif self.loss == "tube":
+            losses = np.maximum(abs(scores[:, 0] - self.y) - EPSILON, 0)
         elif self.outputs == 1:
             margin = (2 * self.y - 1) * scores[:, 0]
             hinge = np.maximum(1 - margin, 0)
@@ -52,7 +56,7 @@ class Stated(NamedTuple):
     def minimum(self, size: float) -> float:
         """The objective of Clarabel's solution, which is expected to be about `size`."""
         X, origin, basis = self._whitened()
-        level, unit = (self.y.mean(), self.y.std()) if self.loss == "squares" else (0, 1)
+        level, unit = (self.y.mean(), self.y.std()) if self.loss in ("squares", "tube") else (0, 1)
         z, b = cp.Variable((X.shape[1], self.outputs)), cp.Variable((1, self.outputs))
         scores, w, own = X @ z + b, unit * basis @ z, None
         if self.outputs > 1:
@@ -61,6 +65,9 @@ class Stated(NamedTuple):
         margin = cp.multiply(2 * self.y - 1, scores[:, 0])
         losses = {
             "squares": lambda: cp.square(scores[:, 0] - (self.y - level) / unit) * unit**2 / 2,
+            "tube": lambda: (
+                unit * cp.pos(cp.abs(scores[:, 0] - (self.y - level) / unit) - EPSILON / unit)
+            ),
             "logistic": lambda: cp.logistic(-margin),
             "hinge": lambda: cp.pos(1 - margin),
             "squared hinge": lambda: cp.square(cp.pos(1 - margin)),
@@ -103,6 +110,8 @@ class Stated(NamedTuple):
             model = linear_model.LogisticRegression(
                 C=C if penalty else np.inf, l1_ratio=self.lasso, solver=solver, tol=1e-8
             )
+        elif self.loss == "tube":
+            model = svm.SVR(kernel="linear", C=C, epsilon=EPSILON, max_iter=_MOST_PEER_STEPS)
         elif self.loss == "hinge":
             model = svm.SVC(kernel="linear", C=C, max_iter=_MOST_PEER_STEPS)
         elif self.loss == "squared hinge":

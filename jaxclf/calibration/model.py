@@ -22,7 +22,15 @@ from jaxclf.core.sparse import is_sparse
 from jaxclf.multiclass import OneVsOne, OneVsRest
 from jaxclf.preprocessing.model import Transformed, untransformed
 
-__all__ = ["ABSENT_SCORE", "Calibrated", "couple", "scorer", "sigmoid_inputs"]
+__all__ = [
+    "ABSENT_SCORE",
+    "Calibrated",
+    "WithProbabilities",
+    "couple",
+    "disagreement",
+    "scorer",
+    "sigmoid_inputs",
+]
 
 ABSENT_SCORE = -1e30
 _LEAST_PAIR_PROBABILITY = 1e-7  # As in LIBSVM.
@@ -81,6 +89,31 @@ class Calibrated(Model):
         return softmax_probabilities(scores)
 
 
+@pytree
+class WithProbabilities(Model):
+    """Predicts as the model inside `calibrated` does, whose class weights probabilities undo."""
+
+    calibrated: Calibrated
+
+    @property
+    def classes(self) -> Classes:  # type: ignore[override]
+        return self.calibrated.classes
+
+    @property
+    def n_features(self) -> int | None:
+        return self.calibrated.n_features
+
+    @property
+    def takes_sparse(self) -> bool:  # type: ignore[override]
+        return self.calibrated.takes_sparse
+
+    def scores(self, X: Array) -> Array:
+        return self.calibrated.model.scores(X)
+
+    def probabilities_of(self, X: Array) -> Array:
+        return self.calibrated.probabilities_of(X)
+
+
 @lenient()
 def couple(pairwise: Array, present: Array) -> Array:
     """(n, k) probabilities from (n, pairs) probabilities of each pair's second class.
@@ -98,18 +131,23 @@ def couple(pairwise: Array, present: Array) -> Array:
     >>> couple(jnp.array([[0.75]]), jnp.ones(2)).round(2).tolist()
     [[0.25, 0.75]]
     """
-    count = len(present)
-    second, first = Members.pairs(count)[:2]
-    sides = jnp.clip(jnp.stack([pairwise, 1 - pairwise]), _LEAST_PAIR_PROBABILITY)
-    r = jnp.zeros((len(pairwise), count, count), pairwise.dtype)
-    both = present[:, None] * present
-    r = r.at[:, second, first].set(sides[0]).at[:, first, second].set(sides[1]) * both
-    diagonal = (r**2).sum(1) + 1 - present
     # Adding 11ᵀ moves no minimum on Σp = 1, and makes the matrix positive definite.
-    Q = diagonal[:, None] * jnp.eye(count, dtype=r.dtype) - r * r.mT + both
-    p = jnp.linalg.solve(Q, jnp.broadcast_to(present, diagonal.shape)[..., None])[..., 0]
+    Q = disagreement(pairwise, present) + present[:, None] * present
+    p = jnp.linalg.solve(Q, jnp.broadcast_to(present, Q.shape[:2])[..., None])[..., 0]
     p = jnp.maximum(p, _LEAST_PAIR_PROBABILITY**2)
     return p / p.sum(1, keepdims=True)
+
+
+def disagreement(pairwise: Array, present: Array) -> Array:
+    """The (n, k, k) matrices of the quadratic form that `couple` minimises."""
+    count = len(present)
+    second, first, _ = Members.pairs(count)
+    sides = jnp.clip(jnp.stack([pairwise, 1 - pairwise]), _LEAST_PAIR_PROBABILITY)
+    r = jnp.zeros((len(pairwise), count, count), pairwise.dtype)
+    r = r.at[:, second, first].set(sides[0]).at[:, first, second].set(sides[1])
+    r *= present[:, None] * present
+    diagonal = (r**2).sum(1) + 1 - present
+    return diagonal[:, None] * jnp.eye(count, dtype=r.dtype) - r * r.mT
 
 
 def scorer(model: Model) -> Model:

@@ -13,7 +13,7 @@ __all__ = ["run"]
 
 app = typer.Typer(
     add_completion=False,
-    help="Train, apply and compare classifiers on LIBSVM-format and CSV files.",
+    help="Train, apply and compare models on tables and LIBSVM-format files.",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
@@ -22,13 +22,42 @@ def _option(panel: str, text: str, *names: str) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False)
 
 
-_FILES, _MODEL = "Reading files", "The model"
-_DATA = "A LIBSVM-format or CSV file, plain or .gz, .bz2 or .xz."
+_FILES, _MODEL, _JUDGING = "Reading files", "The model", "Measuring"
+_DATA = "CSV, LIBSVM format, .parquet, .xlsx, .arff or .jsonl; - is standard input."
+#: Our options for those of svm-train that we lack.
+_FROM_SVM_TRAIN = {
+    "-s": "--model",
+    "-t": "--kernel",
+    "-d": "--degree",
+    "-r": "--coef0",
+    "-n": "--nu",
+    "-p": "--epsilon",
+    "-e": "--tol",
+    "-b": "--probabilities",
+    "-w": "--class-weight",
+    "-v": "--folds",
+}
 
-Target = Annotated[str | None, _option(_FILES, "The CSV column to predict. Default: the last.")]
-Drop = Annotated[list[str] | None, _option(_FILES, "A CSV column to leave out; repeatable.")]
-Text = Annotated[list[str] | None, _option(_FILES, "A CSV column of categories; repeatable.")]
-Encoding = Annotated[str, _option(_FILES, "The text encoding. Default: utf-8.")]
+Target = Annotated[str | None, _option(_FILES, "The column to predict. Default: the last.")]
+Drop = Annotated[list[str] | None, _option(_FILES, "A column to leave out; repeatable.")]
+Text = Annotated[list[str] | None, _option(_FILES, "A column of categories; repeatable.")]
+Number = Annotated[list[str] | None, _option(_FILES, "A column of numbers; repeatable.")]
+Dates = Annotated[
+    Literal["day-first", "month-first"] | None, _option(_FILES, "Of 01/02/2024. Default: found.")
+]
+Scale = Annotated[bool, _option(_FILES, "Scale LIBSVM-format features to [-1, 1].", "--scale")]
+Task = Annotated[
+    Literal["classification", "regression"] | None, _option(_MODEL, "Default: from the target.")
+]
+ClassWeight = Annotated[
+    list[str] | None, _option(_MODEL, "balanced; or LABEL=WEIGHT, which is repeatable.")
+]
+Search = Annotated[bool, _option(_MODEL, "Choose the settings by cross-validation.", "--search")]
+Metric = Annotated[
+    str | None,
+    _option(_JUDGING, "By scikit-learn's name, such as f1, roc_auc or balanced_accuracy."),
+]
+Encoding = Annotated[str | None, _option(_FILES, "The text encoding. Default: utf-8.")]
 Separator = Annotated[str | None, _option(_FILES, "The CSV separator. Default: found.")]
 Decimal = Annotated[str | None, _option(_FILES, "The decimal mark, . or , Default: found.")]
 Header = Annotated[int | None, _option(_FILES, "The row of names; 0 if none. Default: found.")]
@@ -45,17 +74,29 @@ Kernel = Literal["rbf", "linear", "poly", "sigmoid", "laplacian"]
 @app.command()
 def train(
     file: Annotated[Path, typer.Argument(help=_DATA)],
-    output: Annotated[Path, typer.Option("-o", "--output", help="The model file to write.")],
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="The model file to write.")
+    ] = None,
     libsvm: Annotated[bool, typer.Option("--libsvm", help="Write LIBSVM's model format.")] = False,
-    model: Annotated[str, _option(_MODEL, f"{', '.join(RECIPES)}.", "-m", "--model")] = "svm",
-    search: Annotated[bool, _option(_MODEL, "Cross-validate C and gamma.", "--search")] = False,
+    model: Annotated[
+        str | None, _option(_MODEL, f"{', '.join(RECIPES)}. Default: svm or svr.", "-m", "--model")
+    ] = None,
+    task: Task = None,
+    search: Search = False,
+    class_weight: ClassWeight = None,
+    probabilities: Annotated[bool, _option(_MODEL, "Calibrate it.", "--probabilities")] = False,
+    folds: Annotated[int | None, _option(_JUDGING, "Cross-validate in so many folds.")] = None,
+    metric: Metric = None,
     C: Cost = None,
     gamma: Gamma = None,
     kernel: Annotated[Kernel | None, _option(_MODEL, "Default: rbf.")] = None,
     degree: Annotated[int | None, _option(_MODEL, "Of the poly kernel. Default: 3.")] = None,
     coef0: Annotated[float | None, _option(_MODEL, "Of poly and sigmoid. Default: 0.")] = None,
-    nu: Annotated[float | None, _option(_MODEL, "Of nu-svm and one-class. Default: 0.5.")] = None,
-    epsilon: Annotated[float | None, _option(_MODEL, "The tube of svr. Default: 0.1.")] = None,
+    nu: Annotated[float | None, _option(_MODEL, "Of nu-* and one-class. Default: 0.5.")] = None,
+    epsilon: Annotated[float | None, _option(_MODEL, "The error that svr ignores.")] = None,
+    ridge: Annotated[float | None, _option(_MODEL, "The penalty of least squares or mlp.")] = None,
+    smoothing: Annotated[float | None, _option(_MODEL, "Of naive-bayes.")] = None,
+    tol: Annotated[float | None, _option(_MODEL, "Of the kernel SVMs. Default: 0.001.")] = None,
     depth: Annotated[int | None, _option(_MODEL, "The tree's greatest depth.")] = None,
     hidden: Annotated[
         list[int] | None, _option(_MODEL, "An mlp layer's width; repeatable.")
@@ -65,36 +106,52 @@ def train(
     target: Target = None,
     drop: Drop = None,
     text: Text = None,
-    encoding: Encoding = "utf-8",
+    number: Number = None,
+    scale: Scale = False,
+    encoding: Encoding = None,
     separator: Separator = None,
     decimal: Decimal = None,
     header: Header = None,
+    dates: Dates = None,
 ) -> None:
     """Fit a model to FILE, and save it with all that is needed to read new files."""
     from jaxclf.cli.examples import Selection
-    from jaxclf.cli.train import train_file
+    from jaxclf.cli.train import Training, train_file
 
     settings = _given(C=C, gamma=gamma, kernel=kernel, degree=degree, coef0=coef0, nu=nu)
     settings |= _given(epsilon=epsilon, depth=depth, hidden=hidden, epochs=epochs, seed=seed)
+    settings |= _given(ridge=ridge, smoothing=smoothing, tol=tol)
     dialect = _given(encoding=encoding, separator=separator, decimal=decimal, header=header)
-    selection = Selection(target, drop or [], text or [])
-    train_file(file, output, model, settings, selection, dialect, search=search, libsvm=libsvm)
+    dialect |= _given(dates=dates)
+    selection = Selection(target, drop or [], text or [], number or [])
+    extras = class_weight or [], scale, probabilities
+    options = Training(output, libsvm, task, search, folds, metric, *extras)
+    train_file(_source(file), model, settings, selection, dialect, options)
 
 
 @app.command()
 def predict(
     model: Annotated[Path, typer.Argument(help="A model file of jaxclf's or of LIBSVM's.")],
     file: Annotated[Path, typer.Argument(help=_DATA)],
-    encoding: Encoding = "utf-8",
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Write a CSV with a column for each class.")
+    ] = False,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="Write a CSV that has this column too; repeatable.")
+    ] = None,
+    metric: Metric = None,
+    encoding: Encoding = None,
     separator: Separator = None,
     decimal: Decimal = None,
     header: Header = None,
+    dates: Dates = None,
 ) -> None:
-    """Print a label for each row of FILE; and the accuracy, on standard error, if it has labels."""
+    """Print a prediction for each row of FILE. If it has targets, report on standard error."""
     from jaxclf.cli.predict import predict_file
 
     dialect = _given(encoding=encoding, separator=separator, decimal=decimal, header=header)
-    predict_file(model, file, dialect)
+    dialect |= _given(dates=dates)
+    predict_file(_source(model), _source(file), dialect, keep or [], probabilities, metric)
 
 
 @app.command()
@@ -106,23 +163,38 @@ def compare(
     model: Annotated[
         list[str] | None, _option(_MODEL, "Fit only this model; repeatable.", "-m", "--model")
     ] = None,
+    task: Task = None,
+    search: Search = False,
+    class_weight: ClassWeight = None,
+    metric: Metric = None,
     C: Cost = None,
     gamma: Gamma = None,
     target: Target = None,
     drop: Drop = None,
     text: Text = None,
-    encoding: Encoding = "utf-8",
+    number: Number = None,
+    scale: Scale = False,
+    encoding: Encoding = None,
     separator: Separator = None,
     decimal: Decimal = None,
     header: Header = None,
+    dates: Dates = None,
 ) -> None:
-    """Fit each classifier, and print its held-out accuracy and its times."""
-    from jaxclf.cli.compare import compare_models
+    """Fit each classifier or regression, and print its held-out results and its times."""
+    from jaxclf.cli.compare import Comparison, compare_models
     from jaxclf.cli.examples import Selection
 
     dialect = _given(encoding=encoding, separator=separator, decimal=decimal, header=header)
-    selection = Selection(target, drop or [], text or [])
-    compare_models(file, test, model, _given(C=C, gamma=gamma), selection, dialect)
+    dialect |= _given(dates=dates)
+    selection = Selection(target, drop or [], text or [], number or [])
+    options = Comparison(test and _source(test), task, search, metric, class_weight or [], scale)
+    compare_models(
+        file and _source(file), model, _given(C=C, gamma=gamma), selection, dialect, options
+    )
+
+
+def _source(path: Path) -> Path:
+    return Path("/dev/stdin") if str(path) == "-" else path
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -142,6 +214,11 @@ def run(arguments: list[str]) -> int:
         if os.environ.get("JAXCLF_TRACEBACK"):
             raise
         message = error.format_message() if hasattr(error, "format_message") else str(error)
+        if ours := _FROM_SVM_TRAIN.get(flag := getattr(error, "option_name", "")[:2]):
+            message = (
+                f"{flag} is svm-train's option; here it is {ours}. "
+                'The rest are in docs/command-line.md, under "From svm-train".'
+            )
         say(f"error: {' '.join(message.splitlines())}")
         return getattr(error, "exit_code", 1)
     return 1

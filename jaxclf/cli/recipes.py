@@ -14,7 +14,7 @@ from jaxclf.core.fit import FitFunction
 from jaxclf.core.sparse import dense, is_sparse
 from jaxclf.io.files import MOST_ENTRIES
 
-__all__ = ["RECIPES", "Recipe", "Task", "recipe_named"]
+__all__ = ["DEFAULTS", "RECIPES", "Recipe", "Task", "recipe_named"]
 
 type Task = Literal["classification", "regression", "outliers"]
 
@@ -36,8 +36,8 @@ class Recipe:
     function: Callable[[int], FitFunction]
     options: tuple[str, ...] = ()
     task: Task = "classification"
-    takes_sparse: bool = True
     shows_progress: bool = True
+    has_probabilities: bool = False
 
     @property
     def flags(self) -> list[str]:
@@ -54,23 +54,21 @@ class Recipe:
             arguments["kernel"] = _kernel(X, **chosen)
         if "seed" in self.options:
             arguments["key"] = jax.random.key(arguments.pop("seed", 0))
-        if "depth" in arguments:
-            arguments["max_depth"] = arguments.pop("depth")
+        arguments = {self.keyword(name): value for name, value in arguments.items()}
         classes = len(np.unique(y)) if self.task == "classification" else 0
         return self.function(classes), X, arguments
+
+    def keyword(self, option: str) -> str:
+        """The fit's name for an option."""
+        return {"depth": "max_depth", "ridge": "l2" if "hidden" in self.options else "ridge"}.get(
+            option, option
+        )
 
     def _laid_out(self, X: Any) -> Any:
         if not is_sparse(X):
             return X
         entries = X.shape[0] * X.shape[1]
-        if self.takes_sparse and (X.nnz < _SPARSE_BELOW * entries or entries > MOST_ENTRIES):
-            return X
-        if entries > MOST_ENTRIES:
-            raise ValueError(
-                f"This model needs dense data, and {X.shape[0]:,} rows of {X.shape[1]:,} features "
-                f"pass the limit of {MOST_ENTRIES:,} entries. Try --model linear-svm."
-            )
-        return dense(X)
+        return X if X.nnz < _SPARSE_BELOW * entries or entries > MOST_ENTRIES else dense(X)
 
 
 def _kernel(X: Any, kernel: str = "rbf", **given: Any) -> Any:
@@ -96,30 +94,44 @@ def _against_rest(fit: FitFunction, classes: int) -> FitFunction:
     return fit if classes == 2 else jc.multiclass.one_vs_rest(fit)
 
 
-def _least_squares(X: Any, y: Any, **options: Any) -> Any:
-    defaults: dict[str, Any] = {"classes": np.unique(y), "ridge": 1.0}
-    return jc.linear.fit_least_squares(X, y, **defaults | options)
+def _ridge(_: int) -> FitFunction:
+    return functools.partial(jc.linear.fit_least_squares, ridge=1.0)
 
 
+def _ridge_classifier(X: Any, y: Any, **options: Any) -> Any:
+    return _ridge(0)(X, y, **{"classes": np.unique(y)} | options)
+
+
+def _network(head: str | None = None) -> Callable[[int], FitFunction]:
+    return lambda _: functools.partial(jc.mlp.fit, epochs=200, head=head)
+
+
+_SMO, _NETWORK = ("tol", *_KERNEL), ("hidden", "epochs", "seed", "ridge")
 RECIPES = {
-    "svm": Recipe(lambda k: _by_pairs(jc.svm.fit, k), ("C", *_KERNEL)),
-    "nu-svm": Recipe(lambda k: _by_pairs(jc.svm.fit_nu, k), ("nu", *_KERNEL)),
+    "svm": Recipe(lambda k: _by_pairs(jc.svm.fit, k), ("C", *_SMO)),
+    "nu-svm": Recipe(lambda k: _by_pairs(jc.svm.fit_nu, k), ("nu", *_SMO)),
     "linear-svm": Recipe(lambda k: _against_rest(jc.svm.fit_linear, k), ("C",)),
     "crammer-singer": Recipe(lambda _: jc.svm.fit_crammer_singer, ("C",)),
-    "logistic": Recipe(lambda _: jc.linear.fit_logistic, ("C",)),
-    "least-squares": Recipe(lambda _: _least_squares),
+    "logistic": Recipe(lambda _: jc.linear.fit_logistic, ("C",), has_probabilities=True),
+    "least-squares": Recipe(lambda _: _ridge_classifier, ("ridge",)),
     "perceptron": Recipe(
         lambda _: functools.partial(jc.perceptron.fit, keep="average", epochs=50),
         ("epochs", "seed"),
     ),
-    "naive-bayes": Recipe(lambda _: jc.naive_bayes.fit, shows_progress=False),
-    "tree": Recipe(lambda _: jc.tree.fit, ("depth",), takes_sparse=False),
-    "mlp": Recipe(
-        lambda _: functools.partial(jc.mlp.fit, epochs=200), ("hidden", "epochs", "seed")
+    "naive-bayes": Recipe(
+        lambda _: jc.naive_bayes.fit, ("smoothing",), shows_progress=False, has_probabilities=True
     ),
-    "svr": Recipe(lambda _: jc.svm.fit_regression, ("C", "epsilon", *_KERNEL), "regression"),
-    "one-class": Recipe(lambda _: jc.svm.fit_one_class, ("nu", *_KERNEL), "outliers"),
+    "tree": Recipe(lambda _: jc.tree.fit, ("depth",), has_probabilities=True),
+    "mlp": Recipe(_network(), _NETWORK, has_probabilities=True),
+    "svr": Recipe(lambda _: jc.svm.fit_regression, ("C", "epsilon", *_SMO), "regression"),
+    "nu-svr": Recipe(lambda _: jc.svm.fit_nu_regression, ("C", "nu", *_SMO), "regression"),
+    "linear-svr": Recipe(lambda _: jc.svm.fit_linear_regression, ("C", "epsilon"), "regression"),
+    "ridge": Recipe(_ridge, ("ridge",), "regression"),
+    "kernel-ridge": Recipe(_ridge, ("ridge", *_KERNEL), "regression"),
+    "mlp-regression": Recipe(_network("regression"), _NETWORK, "regression"),
+    "one-class": Recipe(lambda _: jc.svm.fit_one_class, ("nu", *_SMO), "outliers"),
 }
+DEFAULTS = {"classification": "svm", "regression": "svr"}
 
 
 def recipe_named(name: str) -> Recipe:

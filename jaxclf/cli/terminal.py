@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 
-__all__ = ["inert", "notes", "say"]
+__all__ = ["inert", "notes", "quietly", "say"]
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _log = logging.getLogger("jaxclf")
@@ -40,4 +40,15 @@ def notes() -> Iterator[None]:
             yield
     finally:
         _log.removeHandler(handler)
+        _log.setLevel(level)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Show nothing that the library logs, for work that repeats what has been reported."""
+    level = _log.level
+    _log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
         _log.setLevel(level)

@@ -6,10 +6,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-__all__ = ["advise", "caller_has", "declared_remedies", "refuse_unknown", "speaking_for"]
+__all__ = [
+    "advise",
+    "are_features_scaled",
+    "caller_has",
+    "declared_remedies",
+    "features_scaled",
+    "refuse_unknown",
+    "speaking_for",
+]
 
 _settings: ContextVar[Mapping[str, str] | None] = ContextVar("settings", default=None)
 _remedies: ContextVar[Mapping[Any, Sequence[str]] | None] = ContextVar("remedies", default=None)
+_scaled = ContextVar("scaled", default=False)
 
 
 @contextlib.contextmanager
@@ -18,22 +27,26 @@ def caller_has(settings: Iterable[str]) -> Iterator[None]:
 
     The outermost block counts, since it is the one that the user called.
     """
-    token = _settings.set(_settings.get() or {name.lstrip("-"): name for name in settings})
-    try:
+    with _settings.set(_settings.get() or {name.lstrip("-"): name for name in settings}):
         yield
-    finally:
-        _settings.reset(token)
 
 
 @contextlib.contextmanager
 def speaking_for(keywords: Iterable[str], remedies: Mapping[Any, Sequence[str]]) -> Iterator[None]:
     """`caller_has` the `keywords` of a fit that declares these `remedies` for its statuses."""
-    token = _remedies.set(remedies)
-    try:
-        with caller_has(keywords):
-            yield
-    finally:
-        _remedies.reset(token)
+    with _remedies.set(remedies), caller_has(keywords):
+        yield
+
+
+@contextlib.contextmanager
+def features_scaled(scaled: bool = True) -> Iterator[None]:
+    """Within this block, nobody is advised to scale features that are `scaled`."""
+    with _scaled.set(scaled):
+        yield
+
+
+def are_features_scaled() -> bool:
+    return _scaled.get()
 
 
 def declared_remedies() -> Mapping[Any, Sequence[str]]:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.advice import advise, declared_remedies
+from jaxclf.core.advice import advise, are_features_scaled, declared_remedies
 from jaxclf.core.arrays import Array, is_traced, namespace
 from jaxclf.core.pytree import pytree, summarize
 
@@ -32,6 +32,7 @@ class Status(enum.IntEnum):
     def message(self) -> str:
         """What happened, and what the caller of the running fit can do about it."""
         scaling = ["scaling the features"] * (Status.MAX_STEPS <= self <= Status.DIVERGED)
+        scaling *= not are_features_scaled()
         remedies = declared_remedies().get(self, _GENERAL_REMEDIES.get(self, ()))
         return _EVENTS[self] + advise([*scaling, *remedies])
 

@@ -87,6 +87,10 @@ class Model(Precise):
         """(n, k) class probabilities, from the result of `scores`."""
         raise TypeError(f"{type(self).__name__} gives no probabilities; fit it with jc.calibrate.")
 
+    def probabilities_of(self, X: Array) -> Array:
+        """The same from rows, for a model whose scores do not hold all that it takes."""
+        return self.probabilities(_scores(self, X))
+
     def decide(self, scores: Array) -> Array:
         """Predictions, from the result of `scores`."""
         if self.classes is None:
@@ -175,7 +179,7 @@ def _scores(model: Model, X: Array) -> Array:
 
 
 def _probabilities(model: Model, X: Array) -> Array:
-    probabilities = model.probabilities(_scores(model, X))
+    probabilities = model.probabilities_of(X)
     if probabilities.ndim != 2:
         raise ValueError(
             f"{type(model).__name__}.probabilities must give a column for each class, but its "

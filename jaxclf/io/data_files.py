@@ -1,8 +1,10 @@
-"""A data file of either format, and a model that remembers how its training file was read."""
+"""A data file of any format, and a model that remembers how its training file was read."""
 
+import contextlib
 import dataclasses
 import logging
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
@@ -11,7 +13,7 @@ from jaxclf.core.arrays import Array
 from jaxclf.core.files import PathLike
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, predict
-from jaxclf.core.pytree import pytree
+from jaxclf.core.pytree import pytree, static
 from jaxclf.io.files import listing, plain_suffix, read_text
 from jaxclf.io.libsvm_data import IndexedRows, Indices, parse_rows
 from jaxclf.kernels import RBF, Laplacian
@@ -24,7 +26,9 @@ __all__ = ["FileModel", "read_data"]
 _log = logging.getLogger(__name__)
 
 _FIRST_LINE = re.compile(r"^[ \t]*([^\s#].*)", re.MULTILINE)
-_LIBSVM_LINE = re.compile(r"(\S+\s+)?(qid|-?\d+):|[-+.\d]+\s*$")
+_TYPED = ".parquet", ".xlsx", ".arff", ".jsonl", ".ndjson"
+_OTHER_FORMATS = {".xls": ".xlsx or CSV", ".ods": ".xlsx or CSV", ".json": "JSON Lines, .jsonl"}
+_LIBSVM_LINE = re.compile(r"(?![{\[])(\S+\s+)?(qid|-?\d+):|[-+.\d]+\s*$")
 
 
 type DataFile = Table | IndexedRows
@@ -37,6 +41,7 @@ class _Dialect(TypedDict, total=False):
     separator: str | None
     decimal: str | None
     header: int | None
+    dates: str | None
 
 
 def read_data(
@@ -46,18 +51,21 @@ def read_data(
     separator: str | None = None,
     decimal: str | None = None,
     header: int | None = None,
+    dates: str | None = None,
 ) -> DataFile:
-    """Read a CSV file, or one in LIBSVM's format.
+    """Read a table, or a file in LIBSVM's format.
 
-    A file is CSV if its name ends in .csv or .tsv, if a `separator`, `decimal` or `header` is
-    given, or if its first line is neither `label index:value ...` nor a number alone.
+    The suffixes .parquet, .xlsx, .arff and .jsonl name their formats. A file is CSV if its name
+    ends in .csv or .tsv, if a `separator`, `decimal` or `header` is given, or if its first line is
+    neither `label index:value ...` nor a number alone.
 
     Args:
-        path: The file, which may be packed as .gz, .bz2 or .xz.
+        path: The file. One of text may be packed as .gz, .bz2 or .xz.
         encoding: That of its text.
         separator: One character; by default it is found.
         decimal: "." or ","; by default it is found.
         header: The row of names, from 1, or 0 for none; by default it is found.
+        dates: "day-first" or "month-first"; by default it is found.
 
     Returns:
         A `Table` of the cells as they were typed, or `IndexedRows` with a sparse `X` and `y`.
@@ -70,15 +78,25 @@ def read_data(
     [1, -1]
     >>> folder.cleanup()
     """
+    if dates not in (None, "day-first", "month-first"):
+        raise ValueError(f"dates must be 'day-first' or 'month-first', but is {dates!r}.")
+    if (suffix := plain_suffix(path)) in _OTHER_FORMATS:
+        raise ValueError(
+            f"{path}: {suffix} files are not read. Save it as {_OTHER_FORMATS[suffix]}."
+        )
+    if suffix in _TYPED:
+        from jaxclf.io.typed_files import read_typed
+
+        return dataclasses.replace(read_typed(path, suffix, encoding, decimal, header), dates=dates)
     text = read_text(path, encoding)
     first = _FIRST_LINE.search(text)
-    given = (separator, decimal, header) != (None, None, None)
-    declared = given or plain_suffix(path) in (".csv", ".tsv")
+    declared = (separator, decimal, header) != (None, None, None) or suffix in (".csv", ".tsv")
     if not declared and (first is None or _LIBSVM_LINE.match(first[1].partition("#")[0])):
         return parse_rows(text, str(path))
-    from jaxclf.io.table import parse_table
+    from jaxclf.io.csv_text import parse_table
 
-    return parse_table(text, str(path), separator=separator, decimal=decimal, header=header)
+    table = parse_table(text, str(path), separator=separator, decimal=decimal, header=header)
+    return dataclasses.replace(table, dates=dates)
 
 
 @pytree
@@ -90,33 +108,47 @@ class FileModel(Model):
     Attributes:
         model: The model of the encoded rows.
         layout: How a file's rows are encoded.
+        dialect: The pairs of options and values that the training file was read with.
     """
 
     model: Any
     layout: Any
+    dialect: tuple[tuple[str, Any], ...] = static(default=())
 
     def predict_file(self, path: PathLike, **dialect: Unpack[_Dialect]) -> np.ndarray:
         """A prediction for each row of a file. The options are those of `read_data`."""
-        return self.predict_rows(self.read(path, **dialect))
+        return predict(*self.encoded(self.read(path, **dialect)))
 
     def read(self, path: PathLike, **dialect: Unpack[_Dialect]) -> DataFile:
-        """`read_data`, in the format of the training file."""
+        """`read_data`, in the training file's format, and with its options if they are needed."""
+        trained: Any = dict(self.dialect) | dialect
         if not isinstance(self.layout, Indices) and not self.layout.has_header:
             dialect.setdefault("header", 0)
+        if (
+            trained.keys() - dialect.keys() and Path(path).is_file()
+        ):  # A pipe can be read only once.
+            with contextlib.suppress(ValueError):
+                return self._read(path, dialect)
+        return self._read(path, dialect | trained)
+
+    def _read(self, path: PathLike, dialect: Any) -> DataFile:
         data = read_data(path, **dialect)
         if isinstance(data, IndexedRows) != isinstance(self.layout, Indices):
             formats = ["CSV", "LIBSVM-format"][:: 1 if isinstance(data, IndexedRows) else -1]
             raise ValueError(
                 f"The model takes {formats[0]} data, but {path} is a {formats[1]} file."
             )
-        return data
+        if isinstance(data, IndexedRows):
+            return data
+        self.layout.require(data)
+        return dataclasses.replace(data, usual_decimal=dict(self.dialect).get("decimal"))
 
-    def predict_rows(self, data: Any) -> np.ndarray:
-        """A prediction for each row of the result of `read`."""
+    def encoded(self, data: Any) -> tuple[Model, Any]:
+        """The model and its rows, for the result of `read`."""
         X = self.layout.encode(data)
         if isinstance(self.layout, Indices) and (extra := self.layout.unknown(data)).nnz:
-            return predict(*_with_new_features(self.model, X, extra))
-        return predict(self.model, X)
+            return _with_new_features(self.model, X, extra)
+        return self.model, X
 
     @property
     def classes(self) -> Classes | None:  # type: ignore[override]
@@ -141,6 +173,9 @@ class FileModel(Model):
     def probabilities(self, scores: Array) -> Array:
         return self.model.probabilities(scores)
 
+    def probabilities_of(self, X: Array) -> Array:
+        return self.model.probabilities_of(X)
+
     def decide(self, scores: Array) -> Array:
         return self.model.decide(scores)
 
@@ -152,8 +187,11 @@ def _with_new_features(model: Any, X: Any, extra: Any) -> tuple[Any, Any]:
     """
     from scipy.sparse import hstack
 
-    inner = getattr(model, "members", model)
-    kernel, names = getattr(inner, "kernel", None), listing(np.unique(extra.col))
+    for field in ("calibrated", "model", "members"):
+        if hasattr(model, field) and not hasattr(model, "transform"):
+            inner, X = _with_new_features(getattr(model, field), X, extra)
+            return dataclasses.replace(model, **{field: inner}), X
+    kernel, names = getattr(model, "kernel", None), listing(np.unique(extra.col))
     if not isinstance(kernel, RBF | Laplacian) or np.ndim(kernel.gamma):
         _log.warning(f"The model does not know feature(s) {names}, so they have no effect.")
         return model, X
@@ -161,10 +199,9 @@ def _with_new_features(model: Any, X: Any, extra: Any) -> tuple[Any, Any]:
     power = 2 if isinstance(kernel, RBF) else 1
     norms = np.bincount(extra.row, abs(extra.data) ** power, X.shape[0]) ** (1 / power)
     wider = dataclasses.replace(
-        inner,
-        vectors=inner.vectors if inner.takes_sparse else np.pad(inner.vectors, [(0, 0), (0, 1)]),
-        origin=None if inner.origin is None else np.append(inner.origin, 0),
-        width=inner.width + 1,
+        model,
+        vectors=model.vectors if model.takes_sparse else np.pad(model.vectors, [(0, 0), (0, 1)]),
+        origin=None if model.origin is None else np.append(model.origin, 0),
+        width=model.width + 1,
     )
-    model = wider if inner is model else dataclasses.replace(model, members=wider)
-    return model, hstack([X, norms[:, None]], format="csr")
+    return wider, hstack([X, norms[:, None]], format="csr")

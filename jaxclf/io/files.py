@@ -11,10 +11,10 @@ from typing import Any
 
 from jaxclf.core.files import PathLike
 
-__all__ = ["MOST_ENTRIES", "listing", "plain_suffix", "read_text"]
+__all__ = ["MOST_CHARACTERS", "MOST_ENTRIES", "listing", "plain_suffix", "read_text"]
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_MOST_CHARACTERS = 2**30
+MOST_CHARACTERS = 2**30
 #: The largest dense matrix that a file may ask for.
 MOST_ENTRIES = 2**28
 
@@ -29,7 +29,7 @@ def read_text(path: PathLike, encoding: str = "utf-8") -> str:
     """A plain or compressed file's text, with "\\n" for line ends and composed accents."""
     with _OPENERS.get(Path(path).suffix.lower(), open)(path, "rt", encoding=encoding) as file:
         try:
-            text = file.read(_MOST_CHARACTERS + 1)
+            text = file.read(MOST_CHARACTERS + 1)
         except UnicodeError as error:
             raise ValueError(
                 f"{path} is not {encoding} text. If it is text, name its encoding, "
@@ -37,8 +37,8 @@ def read_text(path: PathLike, encoding: str = "utf-8") -> str:
             ) from error
         except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
             raise ValueError(f"{path} cannot be unpacked: {error}.") from error
-    if len(text) > _MOST_CHARACTERS:
-        raise ValueError(f"{path} holds more than the limit of {_MOST_CHARACTERS:,} characters.")
+    if len(text) > MOST_CHARACTERS:
+        raise ValueError(f"{path} holds more than the limit of {MOST_CHARACTERS:,} characters.")
     return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
 
 

@@ -51,7 +51,7 @@ class Indices:
         X.resize(len(rows), self.width)
         return X
 
-    def targets(self, rows: IndexedRows, numeric: bool) -> tuple[np.ndarray, np.ndarray]:
+    def targets(self, rows: IndexedRows, classes: Any) -> tuple[np.ndarray, np.ndarray]:
         """Each row's label, which is a number in any case, and which rows have one."""
         if rows.y is None:
             return np.zeros(len(rows)), np.zeros(len(rows), bool)

@@ -5,16 +5,18 @@ j; its vectors' coefficients are in column j - 1, and those of class j in column
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxclf.core.arrays import round_up
+from jaxclf.core.sparse import is_sparse
 from jaxclf.kernels import Kernel
 from jaxclf.svm.layouts import PairwiseLayout
 from jaxclf.svm.model import KernelModel
+from jaxclf.svm.sparse import sparse_vectors
 
-__all__ = ["Packed", "pack", "reorder", "unpack"]
+__all__ = ["Packed", "pack", "reorder", "reorder_pairs", "unpack"]
 
 _TILE = 64
 
@@ -62,26 +64,35 @@ def reorder(packed: Packed, order: np.ndarray) -> Packed:
         (order[:, None] < order) == (np.arange(count)[:, None] < np.arange(count)), 1, -1
     )
     coef = _spread(packed.coef, owner)[:, order] * turned[place[owner]]
-    rho = np.zeros((count, count))
-    rho[np.triu_indices(count, 1)] = packed.rho
-    rho = (rho - rho.T)[np.ix_(order, order)][np.triu_indices(count, 1)]
+    rho = reorder_pairs(packed.rho, order, turned=-1)
     rows = np.argsort(place[owner], kind="stable")
     return Packed(
         packed.places[rows], packed.counts[order], _squeeze(coef, place[owner])[rows], rho
     )
 
 
+def reorder_pairs(values: np.ndarray, order: np.ndarray, *, turned: int) -> np.ndarray:
+    """A number for each pair, in that order; times `turned` if the pair turns round."""
+    table, pairs = np.zeros((len(order), len(order))), np.triu_indices(len(order), 1)
+    table[pairs] = values
+    return (table + turned * table.T)[np.ix_(order, order)][pairs]
+
+
 def unpack(
-    kernel: Kernel, vectors: np.ndarray, counts: np.ndarray, coef: np.ndarray, rho: np.ndarray
+    kernel: Kernel, vectors: Any, counts: np.ndarray, coef: np.ndarray, rho: np.ndarray
 ) -> KernelModel:
     """The float64 model, without classes, that `pack` would lay out like this."""
-    origin = vectors.mean(0) if kernel.stationary and len(vectors) else None
-    sizes = [round_up(max(count, 1), _TILE) for count in counts]
+    count, sparse = vectors.shape[0], is_sparse(vectors)
+    origin = vectors.mean(0) if kernel.stationary and count and not sparse else None
+    sizes = [round_up(max(own, 1), _TILE) for own in counts]
     rows = np.full(sum(sizes), -1, np.int32)
     real = np.concatenate([np.arange(size) < n for size, n in zip(sizes, counts, strict=True)])
-    rows[real] = np.arange(len(vectors))
-    padded, columns = np.zeros((len(rows), vectors.shape[1])), np.zeros((len(rows), len(counts)))
-    padded[real] = vectors if origin is None else vectors - origin
+    rows[real], columns = np.arange(count), np.zeros((len(rows), len(counts)))
+    if sparse:
+        padded: Any = sparse_vectors(vectors, rows, np.float64)
+    else:
+        padded = np.zeros((len(rows), vectors.shape[1]))
+        padded[real] = vectors if origin is None else vectors - origin
     rest = origin, rows, vectors.shape[1], None
     if len(counts) == 1:
         columns[real] = coef

@@ -3,25 +3,25 @@
 import dataclasses
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array
+from jaxclf.calibration.model import Calibrated, WithProbabilities
 from jaxclf.core.files import PathLike, write_atomically
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model
-from jaxclf.core.pytree import pytree, static
 from jaxclf.core.sparse import dense
 from jaxclf.core.types import Labels
 from jaxclf.io.data_files import FileModel
 from jaxclf.io.files import MOST_ENTRIES, read_text
 from jaxclf.io.libsvm_data import Indices, parse_rows
-from jaxclf.io.libsvm_layout import pack, reorder, unpack
+from jaxclf.io.libsvm_layout import pack, reorder, reorder_pairs, unpack
+from jaxclf.io.libsvm_votes import LibsvmVotes
 from jaxclf.kernels import RBF, Linear, Polynomial, Sigmoid
 from jaxclf.multiclass import OneVsOne
 from jaxclf.svm.model import KernelModel
+from jaxclf.svm.sparse import is_mostly_empty
 
-__all__ = ["LibsvmVotes", "load_libsvm", "save_libsvm"]
+__all__ = ["load_libsvm", "parse_libsvm", "save_libsvm"]
 
 _KERNELS: dict[str, Any] = {
     "linear": Linear,
@@ -31,36 +31,6 @@ _KERNELS: dict[str, Any] = {
 }
 _CLASSIFIERS = ("c_svc", "nu_svc")
 _ONE_SCORE = {"one_class": Classes([-1, 1]), "epsilon_svr": None, "nu_svr": None}
-
-
-@pytree
-class LibsvmVotes(Model):
-    """One-vs-one by LIBSVM's rules. The pairs of `members` follow `labels`, the file's order.
-
-    A score of exactly 0 votes for the second of a pair, and a tie goes to the earliest label.
-    """
-
-    members: KernelModel
-    labels: tuple[int, ...] = static()
-    classes: Classes = static()
-
-    @property
-    def n_features(self) -> int:
-        return self.members.n_features
-
-    def scores(self, X: Array) -> Array:
-        for_second, count = self.members.scores(X), len(self.labels)
-        if count == 2:
-            return for_second[:, 0] if self.labels[0] < self.labels[1] else -for_second[:, 0]
-        first, second = np.triu_indices(count, 1)
-        winners = jnp.where(for_second >= 0, second, first)
-        votes = jnp.zeros((len(X), count)).at[jnp.arange(len(X))[:, None], winners].add(1)
-        return (votes - np.arange(count) / (3 * count))[:, np.argsort(self.labels)]
-
-    def decide(self, scores: Array) -> Array:
-        if scores.ndim == 1 and self.labels[0] < self.labels[1]:
-            return self.classes.decode((scores >= 0).astype(np.int32))
-        return super().decide(scores)
 
 
 def load_libsvm(path: PathLike, *, n_features: int | None = None) -> FileModel:
@@ -82,7 +52,17 @@ def load_libsvm(path: PathLike, *, n_features: int | None = None) -> FileModel:
     [7]
     >>> folder.cleanup()
     """
-    head, found, body = read_text(path).partition("\nSV")
+    return parse_libsvm(read_text(path), path, n_features)
+
+
+def parse_libsvm(text: str, path: PathLike, n_features: int | None = None) -> FileModel:
+    """`load_libsvm` of a file that has been read."""
+    if text.startswith("solver_type"):
+        raise ValueError(
+            f"{path} is a LIBLINEAR model, which jaxclf does not read. Apply it with "
+            "liblinear-predict, or train again with --model linear-svm or logistic."
+        )
+    head, found, body = text.partition("\nSV")
     try:
         if not found or not body.endswith("\n"):
             raise ValueError("it is truncated, or lacks its last line end")
@@ -130,7 +110,11 @@ def _assemble(header: dict[str, list[str]], lines: list[str], width: int | None)
     model = unpack(kernel, vectors, counts, coef, rho)
     if kind in _ONE_SCORE:
         return FileModel(dataclasses.replace(model, classes=_ONE_SCORE[kind]), indices)
-    return FileModel(LibsvmVotes(model, tuple(labels.tolist()), Classes(np.sort(labels))), indices)
+    sigmoids = (
+        [-numbers("probA", len(rho)), numbers("probB", len(rho))] if "probA" in header else []
+    )
+    votes = LibsvmVotes(model, tuple(labels.tolist()), Classes(np.sort(labels)), *sigmoids)
+    return FileModel(votes, indices)
 
 
 def _read_vectors(lines: list[str], columns: int, width: int | None) -> tuple[Any, Any, Indices]:
@@ -145,9 +129,12 @@ def _read_vectors(lines: list[str], columns: int, width: int | None) -> tuple[An
     if width is not None and width < indices.width:
         raise ValueError(f"it has {indices.width} features, but n_features is {width}")
     indices = Indices(indices.base, width or max(indices.width, 1))
+    vectors = indices.encode(rows)[: len(lines)]
+    if is_mostly_empty(vectors):
+        return coef, vectors, indices
     if len(lines) * indices.width > MOST_ENTRIES:
         raise ValueError(f"its vectors have more than the limit of {MOST_ENTRIES:,} entries")
-    return coef, indices.encode(rows).toarray()[: len(lines)], indices
+    return coef, vectors.toarray(), indices
 
 
 def save_libsvm(path: PathLike, model: Model, *, order: Labels | None = None) -> None:
@@ -155,7 +142,8 @@ def save_libsvm(path: PathLike, model: Model, *, order: Labels | None = None) ->
 
     Args:
         path: The file.
-        model: A single kernel SVM, or a one-vs-one ensemble, with one of LIBSVM's kernels.
+        model: A single kernel SVM, or a one-vs-one ensemble, with one of LIBSVM's kernels. If
+            it is calibrated, `svm-predict -b 1` gives its probabilities.
         order: (n,) the training labels, to list the classes by their first appearance, as
             `svm-train` does; otherwise they are sorted. LIBSVM gives tied votes to the first.
 
@@ -172,6 +160,9 @@ def save_libsvm(path: PathLike, model: Model, *, order: Labels | None = None) ->
         if not isinstance(model.layout, Indices):
             raise ValueError("LIBSVM's format cannot hold the columns of a model trained on CSV.")
         model, base = model.model, model.layout.base
+    model = model.calibrated if isinstance(model, WithProbabilities) else model
+    slope, offset = (getattr(model, name, None) for name in ("slope", "offset"))
+    model = model.model if isinstance(model, Calibrated) else model
     inner = model.members if isinstance(model, OneVsOne | LibsvmVotes) else model
     if not isinstance(inner, KernelModel) or (inner is model and inner.coef.ndim > 1):
         raise ValueError(
@@ -190,8 +181,13 @@ def save_libsvm(path: PathLike, model: Model, *, order: Labels | None = None) ->
             int(label)
             for label in dict.fromkeys([*(() if order is None else np.asarray(order)), *labels])
         ]
-        packed = reorder(packed, np.array([labels.index(label) for label in listed]))
-        header |= {"label": listed, "nr_sv": packed.counts.tolist()}
+        places = np.array([labels.index(label) for label in listed])
+        packed = reorder(packed, places)
+        header["label"] = listed
+        if slope is not None:
+            header["probA"] = reorder_pairs(-np.asarray(slope), places, turned=1).tolist()
+            header["probB"] = reorder_pairs(np.asarray(offset), places, turned=-1).tolist()
+        header["nr_sv"] = packed.counts.tolist()
     header["rho"] = packed.rho.tolist()
     lines = [" ".join(map(str, [name, *values])) for name, values in header.items()]
     lines += ["SV", *_vector_lines(inner, packed.places, packed.coef, base), ""]

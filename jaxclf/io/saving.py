@@ -9,7 +9,7 @@ import pkgutil
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import jax
 import numpy as np
@@ -21,7 +21,7 @@ from jaxclf.core.labels import Classes
 from jaxclf.core.pytree import PYTREES, declared_fields
 from jaxclf.io.migrations import migrate
 
-__all__ = ["load", "save"]
+__all__ = ["load", "read_model", "save"]
 
 _VERSION = 1
 _MAGIC = b"\x89jaxclf\n"
@@ -84,8 +84,14 @@ def load(path: PathLike, functions: Callable[..., Any] | Sequence[Callable[..., 
     6.0
     >>> folder.cleanup()
     """
+    with open(path, "rb") as file:
+        return read_model(file, path, functions)
+
+
+def read_model(file: BinaryIO, path: PathLike, functions: Any = ()) -> Any:
+    """`load` from an open file."""
     functions = [functions] if callable(functions) else list(functions)
-    with np.load(io.BytesIO(_payload(path)), allow_pickle=False) as arrays:
+    with np.load(io.BytesIO(_payload(file, path)), allow_pickle=False) as arrays:
         index = json.loads(arrays["index"].tobytes())
         if len(functions) != len(index["functions"]):
             raise ValueError(
@@ -100,12 +106,11 @@ def _header(version: int, payload: bytes) -> bytes:
     return _HEADER.pack(_MAGIC, version, len(payload), digest)
 
 
-def _payload(path: PathLike) -> bytes:
-    with open(path, "rb") as file:
-        header = file.read(_HEADER.size)
-        if not _MAGIC.startswith(header[: len(_MAGIC)]):
-            raise ValueError(f"{path} is not a jaxclf model file, or its start was altered.")
-        payload = file.read()
+def _payload(file: BinaryIO, path: PathLike) -> bytes:
+    header = file.read(_HEADER.size)
+    if not _MAGIC.startswith(header[: len(_MAGIC)]):
+        raise ValueError(f"{path} is not a jaxclf model file, or its start was altered.")
+    payload = file.read()
     if len(header) < _HEADER.size:
         raise ValueError(f"{path} is truncated: it has only {len(header)} bytes.")
     _, version, length, digest = _HEADER.unpack(header)
@@ -213,7 +218,9 @@ def _build(name: str, values: dict[str, Any]) -> Any:
 def _name(cls: type) -> str:
     """Our own classes go by their bare names, so that they can move between modules."""
     ours = cls.__module__.partition(".")[0] == "jaxclf"
-    return cls.__name__ if ours else f"{cls.__module__}.{cls.__qualname__}"
+    return (
+        vars(cls).get("saved_as", cls.__name__) if ours else f"{cls.__module__}.{cls.__qualname__}"
+    )
 
 
 def _find(name: str) -> type:

@@ -33,7 +33,7 @@ from jaxclf.core.types import Key, Matrix, Vector
 from jaxclf.kernels.base import Kernel, Product, Scaled, Sum
 from jaxclf.kernels.products import gram
 from jaxclf.kernels.scale import scale_gamma
-from jaxclf.kernels.standard import RBF, Laplacian, Precomputed
+from jaxclf.kernels.standard import RBF, Laplacian, Matern, Precomputed
 
 __all__ = ["FeatureMap", "fourier_features", "nystrom_features"]
 
@@ -77,7 +77,7 @@ class FeatureMap(Model):
     def needs_float64(self) -> bool:
         if getattr(self.vectors, "dtype", None) == np.float64:
             return True
-        if self.origin is None or not isinstance(self.basis, Cosine):
+        if self.origin is None or not isinstance(self.basis, Wave):
             return is_far_from(self.origin, self.vectors)
         if np.ndim(self.vectors) < 2 or namespace(self.vectors, self.origin) is not np:
             return is_far(self.origin)
@@ -90,7 +90,7 @@ class FeatureMap(Model):
 
     def is_precise_on(self, X: Array) -> Any:
         """Whether rounding in this map's type leaves the features of these rows their meaning."""
-        if not isinstance(self.basis, Cosine):
+        if not isinstance(self.basis, Wave):
             with precision(self.vectors.dtype):
                 return on_host(_value_error(self.basis, self.vectors)) <= _LARGEST_ERROR
         # A phase is as uncertain as its terms are large. The largest in each column will do.
@@ -185,14 +185,14 @@ def fourier_features(
     kernel, data, origin = _checked(kernel, X, size, sample_weight)
     width = data.X.shape[1]
     vectors, amplitudes = _waves(kernel, key, (size, width), working_dtype(data.X))
-    features = FeatureMap(Cosine(), as_leaf(vectors), as_leaf(amplitudes), origin, width)
+    features = FeatureMap(Wave(), as_leaf(vectors), as_leaf(amplitudes), origin, width)
     if certainly(~features.is_precise_on(data.X)):
         return replace(features, vectors=np.float64(vectors), mixing=np.float64(amplitudes))
     return features
 
 
 @pytree
-class Cosine(Kernel):
+class Wave(Kernel):
     """cos(2π x·z), the basis of the Fourier features."""
 
     def matrix(self, X: Array, Z: Array) -> Array:
@@ -280,6 +280,10 @@ def _spectrum(
             return jnp.sqrt(2 * gamma) * jax.random.normal(key, shape, dtype), ones
         case Laplacian(gamma):
             return gamma * jax.random.cauchy(key, shape, dtype), ones
+        case Matern(gamma, nu):  # Student's t with 2ν degrees of freedom.
+            normal_key, scale_key = jax.random.split(key)
+            spread = nu / jax.random.gamma(scale_key, nu, (shape[0], 1), dtype)
+            return jnp.sqrt(2 * gamma * spread) * jax.random.normal(normal_key, shape, dtype), ones
         case Scaled(scale, inner):
             frequencies, mass = _spectrum(inner, key, shape, dtype)
             return frequencies, scale * mass
@@ -292,6 +296,6 @@ def _spectrum(
             from_left = jax.random.bernoulli(keys[2], 0.5, shape[:1])
             return jnp.where(from_left[:, None], a, b), 2 * jnp.where(from_left, a_mass, b_mass)
     raise ValueError(
-        f"Fourier features need RBF or Laplacian kernels, not {type(kernel).__name__}; "
+        f"Fourier features need RBF, Laplacian or Matern kernels, not {type(kernel).__name__}; "
         "Nyström features take any kernel."
     )

@@ -318,6 +318,7 @@ class Cosine(Kernel):
     0.6
     """
 
+    saved_as = "CosineSimilarity"  # In a file, "Cosine" is the basis of the Fourier features.
     bounded = True
 
     def matrix(self, X: Array, Z: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from jaxclf.core.arrays import Array, matmul, namespace, on_host
-from jaxclf.core.digits import is_far
+from jaxclf.core.digits import is_far, is_split
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
@@ -70,15 +70,22 @@ class LinearModel(Model):
 
     def scores(self, X: Array) -> Array:
         if isinstance(X, np.ndarray) and self.is_quick_on_host(X):
-            # Rows of float32 are widened a few at a time.
-            batches = np.array_split(X, X.size // _CACHED_ENTRIES + 1)
             with np.errstate(all="ignore"):  # An overflow is reported by the prediction.
-                return np.concatenate([rows @ self.w for rows in batches]) + np.asarray(self.b)
+                return self._on_host(X)
         if not is_sparse(X):
             return matmul(X, self.w) + self.b
         if namespace(X, self.w, self.b) is np and hasattr(X, "tocsr"):
             return X @ np.asarray(self.w) + np.asarray(self.b)
         return traceable(X) @ self.w + self.b
+
+    def _on_host(self, X: np.ndarray) -> np.ndarray:
+        if X.dtype == np.float64:
+            return X @ self.w + np.asarray(self.b)
+        if X.size > _CACHED_ENTRIES and not is_split(self):  # Then float32 is enough under jit too.
+            scores = X @ self.w.astype(X.dtype)
+            return np.add(scores, np.asarray(self.b, X.dtype), out=scores)
+        batches = np.array_split(X, X.size // _CACHED_ENTRIES + 1)  # Widened a few at a time.
+        return np.concatenate([rows @ self.w for rows in batches]) + np.asarray(self.b)
 
     def probabilities(self, scores: Array) -> Array:
         if not self.probabilistic:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxclf.core.advice import are_features_scaled, features_scaled
 from jaxclf.core.arrays import Array, lenient
 from jaxclf.core.class_weight import row_weights
 from jaxclf.core.data import Data, features, unlabelled
@@ -94,7 +95,8 @@ class _TransformedFit(Fit):
         options = _for_inner({**self.preset, **options})
         data = unlabelled(X, options.get("sample_weight"))
         transform, rows = _learned(self.learn, replace(data, y=y))
-        model, info = self.inner(rows.X, y, **options)
+        with features_scaled(isinstance(transform, Scaler) or are_features_scaled()):
+            model, info = self.inner(rows.X, y, **options)
         return _behind(transform, model, data), flag_invalid(info, rows.valid)
 
     def _fit_members(self, data: Data, members: Members, **options: Any) -> tuple[Any, Info]:

@@ -47,6 +47,15 @@ class Scaler(Precise):
         _, mean, variance = class_moments(replace(data, X=X - offset) if np.ndim(offset) else data)
         return cls(origin, mean[0] + (offset - origin), _deviation(variance[0]))
 
+    @classmethod
+    def to_unit_range(cls, X: Any, y: Any, weight: np.ndarray) -> Scaler:
+        """Concrete rows to [-1, 1], as by `svm-scale`; sparse ones by their largest size."""
+        X = X[weight > 0]
+        low, high = (dense(each).astype(float) for each in (X.min(0), X.max(0)))
+        origin = None if is_sparse(X) else low / 2 + high / 2
+        scale = np.maximum(-low, high) if origin is None else high - origin
+        return cls(origin, None if origin is None else 0 * origin, np.where(scale > 0, scale, 1))
+
     @property
     def mean(self) -> Array:
         return 0 * self.scale if self.origin is None else self.origin + self.shift

@@ -114,10 +114,12 @@ def each_row_twice(data: Data) -> Data:
 def _on_single_rows(model: KernelModel) -> KernelModel:
     """Where the tube has no width, both variables of a row may be in use; then one takes both."""
     rows, coef = on_host(model.rows) // 2, on_host(model.coef)
-    if namespace(rows, coef) is np:
-        _, first, row = np.unique(rows, return_index=True, return_inverse=True)
-        coef = np.bincount(first[row], coef, len(coef)).astype(coef.dtype)
-    return replace(model, rows=rows, coef=coef)
+    xp = namespace(rows, coef)
+    order = xp.argsort(rows)
+    ordered, values = xp.asarray(rows)[order], xp.asarray(coef)[order]
+    moved = values[1:] * (ordered[1:] == ordered[:-1])
+    merged = values - xp.pad(moved, (1, 0)) + xp.pad(moved, (0, 1))
+    return replace(model, rows=rows, coef=merged[xp.argsort(order)])
 
 
 def _at_level(

@@ -149,7 +149,11 @@ def source_for(
         if rows is None:
             kernel, points = kernel.lifted(points)
             return Source(kernel, to_device(points), place, shared, budget)
-        if groups and (size**2 > room or is_quicker_in_groups(rows, groups.waste(groups.tile))):
+        if (
+            groups
+            and job.members
+            and (size**2 > room or is_quicker_in_groups(rows, groups.waste(groups.tile)))
+        ):
             sides = np.sort(groups.group[np.array(job.members[:2]).T])
             return PairSource(PairMatrices.of(kernel, points[: len(order)], groups), place, sides)
     if not shared and budget * 2**20 >= _LEAST_SIZE**2 * dtype.itemsize:

@@ -10,14 +10,18 @@ from jaxclf.kernels.base import Kernel
 from jaxclf.kernels.sparse import SparseVectors, squared_norms
 from jaxclf.svm.model import row_numbers
 
-__all__ = ["sparse_vectors", "stays_sparse"]
+__all__ = ["is_mostly_empty", "sparse_vectors", "stays_sparse"]
 
 _WIDE, _FULL = 2048, 0.02
 
 
+def is_mostly_empty(X: Any) -> bool:
+    return is_sparse(X) and X.shape[1] > _WIDE and X.nnz <= _FULL * X.shape[0] * X.shape[1]
+
+
 def stays_sparse(X: Any, kernel: Kernel, cache_mb: float) -> bool:
     """Whether concrete rows are too empty to be made dense, and their float32 matrix fits."""
-    if not is_sparse(X) or X.shape[1] <= _WIDE or X.nnz > _FULL * X.shape[0] * X.shape[1]:
+    if not is_mostly_empty(X):
         return False
     return 4 * X.shape[0] ** 2 <= cache_mb * 2**20 and kernel.takes_products(squared_norms(X).max())
 

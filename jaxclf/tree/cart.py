@@ -1,11 +1,20 @@
 """Fitting a classification tree by CART."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from jaxclf.core.arguments import check_count, non_negative, one_of, optional
-from jaxclf.core.arrays import bucket, certainly, is_traced, namespace, pad_rows, working_dtype
+from jaxclf.core.arrays import (
+    bucket,
+    certainly,
+    is_staged,
+    is_traced,
+    namespace,
+    pad_rows,
+    working_dtype,
+)
 from jaxclf.core.data import Data, positive
 from jaxclf.core.discrete import refuse_derivatives, sequential_precision
 from jaxclf.core.driver import driven
@@ -16,6 +25,7 @@ from jaxclf.tree.layout import by_relevance, lay_out
 from jaxclf.tree.model import Tree
 from jaxclf.tree.splits.criteria import Rules
 from jaxclf.tree.splits.growth import Growth, grow
+from jaxclf.tree.wide import Parts
 
 __all__ = ["fit"]
 
@@ -96,6 +106,8 @@ def fit(
     }
     data, weight, limits = refuse_derivatives(_NO_DERIVATIVE, (data, weight, limits))
 
+    parts = None if is_staged(data, limits) else Parts.of(data.X)
+    data = replace(data, X=parts.X) if parts else data
     order = by_relevance(data)
     features = lay_out(data.X, rows).reordered(order)
     with sequential_precision(working_dtype(data.X), data, limits) as exact:
@@ -108,5 +120,6 @@ def fit(
         target, weight = pad_rows(data.y, rows, np.uint32), pad_rows(weight, rows, exact)
         state = grow(Growth(features, target, weight, rules, widest), progress)
     model = assemble(data, state, order, criterion)
+    model = parts.restored(model) if parts else model
     objective = (model.costs() * (model.child == 0)).sum()
     return model, Info(state.status, state.steps, np.float32(0), objective)

@@ -1,16 +1,17 @@
 """A fitted tree, and what can be read from it."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf.core.arrays import Array, lenient, namespace, on_host
+from jaxclf.core.arrays import Array, bucket, lenient, namespace, on_host
 from jaxclf.core.digits import is_far
 from jaxclf.core.labels import Classes
-from jaxclf.core.model import Model
-from jaxclf.core.pytree import pytree, static
+from jaxclf.core.model import Model, decision_function
+from jaxclf.core.pytree import declared_fields, pytree, static
+from jaxclf.core.sparse import as_sparse, is_sparse
 from jaxclf.core.types import Matrix
 from jaxclf.core.views import evaluate
 from jaxclf.tree.splits.criteria import cost
@@ -48,6 +49,8 @@ class Tree(Model):
     criterion: str = static()
     width: int = static()
     classes: Classes | None = static()
+
+    takes_sparse: ClassVar[bool] = True
 
     @property
     def n_features(self) -> int:
@@ -96,12 +99,33 @@ class Tree(Model):
         return jax.lax.while_loop(lambda node: child[node].any(), down, root)
 
     def scores(self, X: Array) -> Array:
+        if is_sparse(X):
+            return decision_function(*_narrowed(self, X))
         weight = jnp.asarray(self.weight)[self.descend(X)]
         shares = weight / weight.sum(1, keepdims=True)
         return shares[:, 1] - shares[:, 0] if shares.shape[1] == 2 else shares
 
     def probabilities(self, scores: Array) -> Array:
         return jnp.stack([1 - scores, 1 + scores], 1) / 2 if scores.ndim == 1 else scores
+
+
+@pytree
+class _Narrow(Tree):
+    """A tree that is given dense batches."""
+
+    takes_sparse: ClassVar[bool] = False
+
+
+def _narrowed(tree: Tree, X: Any) -> tuple[Tree, Any]:
+    """The tree and its sparse rows; if concrete, without the columns that it does not read."""
+    fields = {field.name: getattr(tree, field.name) for field in declared_fields(tree)}
+    if namespace(tree, X) is np and hasattr(X, "tocsr"):
+        used, feature = np.unique(tree.feature, return_inverse=True)
+        if (width := bucket(len(used))) < tree.width:
+            X = X[:, used]
+            X.resize(X.shape[0], width)
+            fields |= {"feature": feature.astype(np.int32), "width": width}
+    return _Narrow(**fields, _exact=tree._exact), X
 
 
 def split_nodes(child: np.ndarray) -> list[np.ndarray]:
@@ -128,6 +152,8 @@ def leaves(model: Tree, X: Matrix) -> Array:
     >>> jc.tree.leaves(model, [[0.0], [5.0]]).tolist()
     [1, 2]
     """
+    if is_sparse(X) and X.shape[1:] == (model.width,):
+        model, X = _narrowed(model, as_sparse(X))
     return evaluate(Tree.descend, model, X)
 
 

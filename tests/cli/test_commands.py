@@ -111,7 +111,13 @@ def test_a_model_saved_from_python_is_applied(jaxclf, blobs, X3, y3):
     ("text", "options", "cause"),
     [
         ("1 2000000000:1 / -1 1:1", [], "2,000,000,000 features"),
-        ("1 9000000:1 / " * 40 + "-1 1:1", ["-m", "tree"], "41 rows of 9,000,000 features"),
+        ("1 1:1 / 2 1:2", ["-t", 0], "here it is --kernel"),
+        ("1 1:1 / 2 1:2", ["-w1", 5], "here it is --class-weight"),
+        ("1 1:1 / 2 1:2", ["--class-weight", "3=2"], "label among 1, 2"),
+        ("1 1:1 / 2 1:2", ["--folds", 2, "--metric", "auc"], "no metric 'auc'"),
+        ("1 1:1 / 2 1:2", ["--folds", 2, "--metric", "r2"], "does not apply to a classification"),
+        ("1 1:1 / 2 1:2", ["-m", "svr", "--probabilities"], "--probabilities does not apply"),
+        ("x,y / 1,a / 2,b", ["-m", "svr"], "needs numbers"),
         ("1 1:1 / 1 1:2", [], "one class"),
         ("1:1 / 1:2", [], "no labels"),
         ("1 1:1 / 2 1:x", [], "line 2"),
@@ -121,13 +127,13 @@ def test_a_model_saved_from_python_is_applied(jaxclf, blobs, X3, y3):
         ("1 1:1 / 2 1:2", ["-m", "forest"], "no model 'forest'"),
         ("1 1:1 / 2 1:2", ["-m", "tree", "-C", 2], "--C does not apply"),
         ("1 1:1 / 2 1:2", ["--degree", 2], "--degree does not apply"),
-        ("1 1:1 / 2 1:2", ["-m", "tree", "--search"], "--search"),
+        ("1 1:1 / 2 1:2", ["-m", "tree", "--depth", 2, "--search"], "--search"),
         ("1 1:1 / 2 1:2", ["--target", "y"], "CSV"),
         ("1 1:1 / 2 1:2", ["--encoding", "klingon"], "klingon"),
         ("x,y / 1,a / two,b / 3,a", [], "row 3, column 'x': 'two'"),
         ("x,y / 1,a / 2,b", ["--target", "z"], "no column 'z'"),
         ("x,y / 1,a / 2,b", ["--libsvm"], "LIBSVM-format data"),
-        ("x,y / " + " / ".join(f"{i},{i}.5" for i in range(30)), [], "--model svr"),
+        ("x,y / " + " / ".join(f"{i},{i}.5" for i in range(30)), ["-m", "svm"], "--model svr"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -149,7 +155,7 @@ def test_wrong_paths(jaxclf, blobs, write):
 
 def test_compare_prints_a_row_for_each_classifier(jaxclf, blobs):
     rows = [line.split() for line in jaxclf("compare", blobs, "--test", blobs).out[1:-1]]
-    assert [row[0] for row in rows] == CLASSIFIERS
+    assert rows.pop()[:2] == ["baseline", "33.33%"] and [row[0] for row in rows] == CLASSIFIERS
     assert all(float(row[1].rstrip("%")) > 65 for row in rows)
 
 

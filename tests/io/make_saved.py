@@ -13,7 +13,8 @@ import numpy as np
 
 import jaxclf as jc
 from jaxclf.io.columns import Columns
-from jaxclf.io.table import parse_table
+from jaxclf.io.csv_text import parse_table
+from jaxclf.preprocessing.targets import ScaledTargets
 
 FOLDER = Path(__file__).with_name("saved")
 CSV = "size,coat,kind\n1,fur,NA\n,fur,NA\n5,skin,None\n6,,None\n"
@@ -42,7 +43,7 @@ def imported():
 def from_csv():
     table = parse_table(CSV, "animals.csv")
     columns = Columns.learn(table, "kind")
-    model, info = jc.svm.fit(columns.encode(table), columns.targets(table, False)[0], C=10.0)
+    model, info = jc.svm.fit(columns.encode(table), table.cells["kind"].to_numpy(str), C=10.0)
     return jc.io.FileModel(model, columns), info
 
 
@@ -96,6 +97,12 @@ FITS = {
     ),
     "libsvm": imported,
     "csv": from_csv,
+    "standardised": lambda: jc.standardize(jc.svm.fit)(
+        X, two, kernel=jc.kernels.Matern(0.3) + jc.kernels.Cosine() * jc.kernels.ChiSquared(0.1)
+    ),
+    "kernel-logistic": lambda: jc.linear.fit_logistic(X, three, kernel=jc.kernels.RBF(0.5)),
+    "multilabel": lambda: jc.multiclass.one_vs_rest(jc.svm.fit)(X, X > 2),
+    "scaled-targets": lambda: ScaledTargets(jc.svm.fit_nu_regression)(X, 1e4 * X[:, 0]),
 }
 
 

@@ -2,6 +2,7 @@ import lzma
 import shutil
 import subprocess
 
+import jax
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
@@ -155,3 +156,15 @@ def test_public_data_get_libsvms_labels(train, test, options, data_folder, tmp_p
     np.testing.assert_array_equal(np.array(capsys.readouterr().out.split(), int), expected)
     assert run(["train", train, "-o", ours, "--libsvm", *options]) == 0
     np.testing.assert_array_equal(svm_predict(test, ours), expected)
+
+
+def test_one_far_index_costs_only_its_entry(tmp_path):
+    head = (
+        "svm_type c_svc|kernel_type rbf|gamma 0.5|nr_class 2|total_sv 2|rho 0|label 1 -1|nr_sv 1 1"
+    )
+    (tmp_path / "m").write_text(f"{head}|SV|1 1:1|-1 9000000:1|".replace("|", "\n"))
+    (tmp_path / "rows").write_text("1 1:1\n-1 9000000:1\n")
+    model = jc.io.load_libsvm(tmp_path / "m")
+    assert sum(leaf.size for leaf in jax.tree.leaves(model)) < 2000
+    scores = jc.decision_function(*model.encoded(model.read(tmp_path / "rows")))
+    np.testing.assert_allclose(scores, np.array([1, -1]) * (1 - np.exp(-1)))

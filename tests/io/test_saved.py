@@ -60,6 +60,6 @@ for module in pkgutil.walk_packages(jc.__path__, "jaxclf."):
         importlib.import_module(module.name)
 assert storable() == findable, storable() - findable
 names = [saving._name(c) for c in PYTREES.values()]
-assert not [c for c in findable if names.count(c.__name__) > 1], "two classes share a name"
+assert not [c for c in findable if names.count(saving._name(c)) > 1], "two classes share a name"
 """
     subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)

@@ -3,19 +3,22 @@ import io
 import logging
 
 import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxclf.io import read_data
 from jaxclf.io.columns import Columns, targets
-from jaxclf.io.table import parse_table
+from jaxclf.io.csv_text import parse_table
 
 ROWS = [
     ["length", "colour", "mass", "kind"],
     ["1.5", "red", "3750", "NA"],
     ["2.25", "light, blue", "", "None"],
-    ["NA", "red", "4000", "01"],
+    ["?", "red", "4000", "01"],
     ["-4.75", "", "4250", "1"],
 ]
 
@@ -81,7 +84,7 @@ def test_columns_are_matched_by_name():
     shuffled[0] = ["Mass ", "extra", "colour", "LENGTH"]
     reordered = parse_table(written(shuffled), "g.csv")
     np.testing.assert_array_equal(columns.encode(reordered), columns.encode(table))
-    assert not columns.targets(reordered, False)[1].any()
+    assert not columns.targets(reordered, ["NA"])[1].any()
     with pytest.raises(ValueError, match="no column 'mass'"):
         columns.encode(parse_table("length,colour\n1,red\n", "g.csv"))
 
@@ -159,8 +162,157 @@ def test_another_encoding_must_be_named(tmp_path):
     assert list(read_data(path, encoding="cp1252").cells) == ["größe", "y"]
 
 
-def test_likely_typing_slips_are_reported(caplog):
-    rows = [[f"{i}.5 mm", ["male", "Male", "female"][i % 3], "a"] for i in range(30)]
-    learned(written([["bill", "sex", "y"], *rows]))
-    assert "units or marks: bill" in caplog.text
-    assert "'Male' and 'male'" in caplog.text
+def test_spellings_of_one_value_are_one_category_and_one_class(caplog):
+    caplog.set_level(logging.INFO)
+    sexes = ["female", "Female ", "ｆemale", "male", "female", "male."]
+    rows = [[sex, ["True", "TRUE", "false"][i % 3], i % 2] for i, sex in enumerate(2 * sexes)]
+    columns, _ = learned(written([["sex", "old", "y"], *rows]))
+    assert [c.categories for c in columns.texts] == [("TRUE", "false"), ("female", "male", "male.")]
+    assert "'TRUE' and 'True'" in caplog.text and "'male.'" in caplog.text
+    new = parse_table("sex,old,y\nMALE,true,1.0\nfemale,False,NA\n", "g")
+    assert columns.encode(new).tolist() == [[1, 0, 0, 1, 0], [0, 1, 1, 0, 0]]
+    labels, known = columns.targets(new, ["0", "1"])
+    assert labels[known].tolist() == ["1"]
+
+
+def test_an_alphabet_keeps_its_two_cases():
+    table = parse_table(written([["x", "y"], *enumerate("abcdefgABCDEFG")]), "f")
+    assert len(set(targets(table, "y", False)[0])) == 14
+
+
+def test_na_is_a_gap_in_the_target_only_if_it_is_one_among_numbers():
+    for gap, present in ("NA", [True, False, True]), ("", [True, True, True]):
+        table = parse_table(f"x,y\n1,EU\n2,NA\n{gap},EU\n", "f")
+        assert targets(table, "y", False)[1].tolist() == present
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["$1,200", "$35", "($2,000)", "-$4"], [1200, 35, -2000, -4]),
+        (["62%", "7.5 %", "-1%", "0%"], [62, 7.5, -1, 0]),
+        (["40.3 mm", "39mm", "1.5", "2 mm"], [40.3, 39, 1.5, 2]),
+        (["1.200,50 €", "3 €", "4,5 €", "0 €"], [1200.5, 3, 4.5, 0]),
+        (["1970-01-02", "1970-02-01", "1971-01-01", "1970-01-01 12:00"], [1, 31, 365, 0.5]),
+        (["02/01/1970", "13/01/1970", "1/2/70", "01/01/1971"], [1, 12, 31, 365]),
+        (["01/02/1970", "01/13/1970", "2/1/70", "01/01/1971"], [1, 12, 31, 365]),
+        (["02.01.1970", "03.01.1970", "01.02.1970", "01.01.1971"], [1, 2, 31, 365]),
+        (["2 Jan 1970", "Feb 1, 1970", "01-Jan-1971", "3 January 1970"], [1, 31, 365, 2]),
+    ],
+)
+def test_amounts_measures_and_dates_are_numbers(cells, values):
+    columns, table = learned(written([["x", "y"], *([cell, "a"] for cell in cells)]))
+    (column,) = columns.numbers
+    found = columns.encode(table)[:, 0] * column.scale + column.mean
+    np.testing.assert_allclose(found, values, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["01/02/2024", "03/04/2024", "05/05/2024"], "row 2, column 'x'.*--dates"),
+        (
+            ["13/02/2024", "03/14/2024", "05/05/2024"],
+            "row 3, column 'x': '03/14/2024' is not a date",
+        ),
+        ([f"{i} mm" for i in range(12)] + ["3 cm"], "'3 cm' is not a number"),
+        (["5%", "6%", "0.07"], "without %"),
+    ],
+)
+def test_an_unclear_date_or_unit_is_an_error_that_names_the_cell(cells, message):
+    with pytest.raises(ValueError, match=message):
+        learned(written([["x", "y"], *([cell, "a"] for cell in cells)]))
+
+
+def test_ordinals_are_categories():
+    columns, _ = learned(written([["x", "y"], *([x, "a"] for x in 3 * ["1st", "2nd", "3rd"])]))
+    assert columns.texts[0].categories == ("1st", "2nd", "3rd")
+
+
+def test_columns_that_number_the_rows_are_left_out(caplog):
+    rng = np.random.default_rng(0)
+    far, shuffled = rng.permutation(1000)[:30], rng.permutation(30)
+    rows = [[i + 1, far[i], shuffled[i], 1990 + i, far[i], "a"] for i in range(30)]
+    text = written([["n", "PassengerId", "order", "year", "income", "y"], *rows])
+    assert [column.name for column in learned(text)[0].numbers] == ["income", "year"]
+    assert "PassengerId, n, order" in caplog.text
+    assert len(learned(text, number=["n"])[0].numbers) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("a b  c\n 1.5 2 x\n2.5   3 y \n", {}),
+        ("a b c\n1,5 2 x\n2,5 3 y\n", {}),
+        ('"a" "b" "c"\n"1" 1.5 2 "x"\n"2" 2.5 3 "y"\n', {}),
+        ("a,b,c\nfirst,1.5,2,x\nsecond,2.5,3,y\n", {}),
+        ("Measured in May\n1.5,2,x\n2.5,3,y\n", {"header": 0}),
+        ("# one, two, three, four\n1.5,2,x\n2.5,3,y\n", {"header": 0}),
+        ("a§b§c§d\n1.5§2§x§\n\n2.5§3§y\n", {"separator": "§"}),
+        ("My data file\na, b, c\n1.5, 2, x\n2.5, 3, y\n", {}),
+    ],
+)
+def test_other_layouts_are_read(text, options):
+    cells = (table := parse_table(text, "f", **options)).cells
+    assert table.numbers(list(cells.columns[:2])).tolist() == [[1.5, 2], [2.5, 3]]
+    assert cells.iloc[:, 2].tolist() == ["x", "y"]
+
+
+@pytest.mark.parametrize("closed", ["", '"'])
+def test_a_stray_quote_is_named_by_its_row(closed):
+    rows = [f"{i},plain,a" for i in range(40)]
+    rows[5], rows[30] = '5,"open,a', f"30,shut{closed},a"
+    with pytest.raises(ValueError, match="row 7, opens a quote"):
+        parse_table("\n".join(["x,note,y", *rows]), "f")
+    assert len(parse_table('x,note,y\n1,"one, two,\nthree",a\n2,b,c\n', "f")) == 2
+
+
+_ARFF = """@relation r
+@attribute length numeric
+@attribute colour {red,'light, blue'}
+@attribute mass numeric
+@attribute kind {NA,None,01,1}
+@data
+1.5,red,3750,NA
+2.25,'light, blue',?,None
+?,red,4000,01
+-4.75,?,4250,1
+"""
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".xlsx", ".arff", ".jsonl"])
+def test_typed_formats_give_the_features_of_the_csv_file(suffix, tmp_path):
+    frame, path = pd.DataFrame(ROWS[1:], columns=ROWS[0]), tmp_path / f"data{suffix}"
+    frame[["length", "mass"]] = frame[["length", "mass"]].apply(pd.to_numeric, errors="coerce")
+    {
+        ".parquet": frame.to_parquet,
+        ".xlsx": lambda path: frame.to_excel(path, index=False, startrow=2),
+        ".arff": lambda path: path.write_text(_ARFF),
+        ".jsonl": lambda path: frame.to_json(path, orient="records", lines=True),
+    }[suffix](path)
+    table, (columns, plain) = read_data(path), learned(written())
+    np.testing.assert_allclose(Columns.learn(table, "kind").encode(table), columns.encode(plain))
+    assert targets(table, "kind", False)[0].tolist() == ["NA", "None", "01", "1"]
+    path.write_text("a,b\n1,2\n")
+    with pytest.raises(ValueError, match="cannot be read as"):
+        read_data(path)
+
+
+def test_json_is_never_read_as_csv(tmp_path):
+    for name in "data.csv", "data":
+        (tmp_path / name).write_text('{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n')
+        with pytest.raises(ValueError, match="holds JSON"):
+            read_data(tmp_path / name)
+
+
+def test_a_small_file_that_stands_for_too_many_cells_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1048576"] = 1
+    book.save(tmp_path / "far.xlsx")
+    zeros = pyarrow.nulls(2**20)
+    pyarrow.parquet.write_table(
+        pyarrow.table({str(j): zeros for j in range(65)}), tmp_path / "long.parquet"
+    )
+    for name in "far.xlsx", "long.parquet":
+        with pytest.raises(ValueError, match="past the limit"):
+            read_data(tmp_path / name)

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn import gaussian_process
 from sklearn.metrics import pairwise
 
 import jaxclf as jc
@@ -110,3 +111,32 @@ def test_a_large_product_uses_a_subclass_s_own_matrix():
     X, v = np.random.default_rng(0).normal(size=(1100, 3)).astype(np.float32), np.ones(1100, "f4")
     expected = 2 * pairwise.rbf_kernel(X, gamma=0.3) @ v
     np.testing.assert_allclose(jc.kernels.kernel_matmul(Doubled(0.3), X, X, v), expected, 1e-4)
+
+
+def _matern(nu):
+    return lambda X: gaussian_process.kernels.Matern(1 / np.sqrt(2 * 0.3), nu=nu)(X)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "peer"),
+    [
+        *((jc.kernels.Matern(0.3, nu), _matern(nu)) for nu in (0.5, 1.5, 2.5)),
+        (jc.kernels.Cosine(), pairwise.cosine_similarity),
+        (jc.kernels.ChiSquared(0.3), lambda X: pairwise.chi2_kernel(X, gamma=0.3)),
+    ],
+    ids=lambda value: str(value)[:30] if isinstance(value, jc.kernels.Kernel) else "",
+)
+def test_matern_cosine_and_chi_squared_on_counts_with_equal_and_empty_rows(kernel, peer):
+    X = np.random.default_rng(0).poisson(1.0, (12, 4)).astype(float)
+    X[1], X[2] = X[0], 0
+    np.testing.assert_allclose(kernel(X), peer(X), atol=1e-7)
+    slopes = jax.jit(jax.grad(lambda kernel, X: kernel(X).sum(), (0, 1)))(kernel, X)
+    assert all(np.isfinite(slope).all() for slope in jax.tree.leaves(slopes))
+    move = np.outer(np.arange(12) > 2, np.ones(4)) * (X > 0)
+    difference = (peer(X + 1e-5 * move).sum() - peer(X - 1e-5 * move).sum()) / 2e-5
+    assert (slopes[1] * move).sum() == pytest.approx(difference, rel=1e-3, abs=1e-3)
+
+
+def test_matern_names_the_smoothnesses_that_it_has():
+    with pytest.raises(ValueError, match=r"0\.5, 1\.5 or 2\.5"):
+        jc.kernels.Matern(1.0, 2.0)

@@ -245,3 +245,11 @@ def test_conjugate_gradients_that_crawl_give_way_to_a_factorisation(monkeypatch)
     _, info = jc.svm.fit_crammer_singer(X, y, **options)
     _, expected = jc.svm.fit_crammer_singer(X.toarray(), y, **options)
     assert info.converged and info.objective == pytest.approx(expected.objective, rel=1e-4)
+
+
+def test_a_sparse_l1_fit_that_stalls_goes_on_from_there():
+    X = scipy.sparse.random_array((300, 1030), density=0.004, rng=0, format="csr")
+    y = np.random.default_rng(0).integers(2, size=300)
+    model, info = jc.linear.fit_logistic(X, y, C=6e4, l1_ratio=1.0)
+    pull = 6e4 * X.T @ (jc.predict_proba(model, X)[:, 1].astype(float) - y)
+    assert info.converged and abs(pull).max() < 1.05

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from sklearn import linear_model, svm
 
-from jaxclf.sklearn import LinearSVC, LogisticRegression
+from jaxclf.sklearn import LinearSVC, LinearSVR, LogisticRegression
 from tests.sklearn.checks import estimator_checks
 
 
-@estimator_checks(LinearSVC(), LogisticRegression())
+@estimator_checks(LinearSVC(), LinearSVR(), LogisticRegression())
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -55,3 +55,13 @@ def test_log_probabilities_do_not_underflow(X3, y3, classes):
     lowest = -scores if classes == 2 else scores[:, 0] - scores[:, 2]
     assert lowest.max() < -2000
     np.testing.assert_allclose(fitted.predict_log_proba(far)[:, 0], lowest)
+
+
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+def test_linear_svr_equals_liblinear_without_an_intercept(X3, loss):
+    X, options = X3 - 2, {"fit_intercept": False, "loss": loss, "epsilon": 0.3}
+    y = 50 * (X[:, 0] + np.sin(3 * X[:, 1]))
+    theirs = svm.LinearSVR(tol=1e-10, max_iter=10**7, random_state=0, **options).fit(X, y)
+    np.testing.assert_allclose(
+        LinearSVR(**options).fit(X, y).coef_, theirs.coef_, 1e-5, strict=True
+    )

@@ -13,11 +13,11 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxclf.sklearn
 from jaxclf.core.sparse import dense
-from jaxclf.sklearn import SVC, SVR, NuSVC, OneClassSVM
+from jaxclf.sklearn import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from tests.sklearn.checks import WEIGHT_EQUIVALENCE, estimator_checks
 
 
-@estimator_checks(SVC(), SVR(), OneClassSVM(), expected=WEIGHT_EQUIVALENCE)
+@estimator_checks(SVC(), SVR(), NuSVR(), OneClassSVM(), expected=WEIGHT_EQUIVALENCE)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

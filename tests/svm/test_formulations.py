@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.svm import SVR, NuSVC, OneClassSVM
+from sklearn.svm import SVR, NuSVC, NuSVR, OneClassSVM
 
 import jaxclf as jc
 from experiments.untidy import campaign
@@ -88,3 +88,18 @@ def test_nu_keeps_its_sums_under_weights_of_six_decades():
     shares = abs(model.dual_coef_by_row(60)) / problem.weight
     C = abs(model.dual_coef.astype(float)).sum() / (problem.setting * problem.weight.sum())
     assert info.converged and shares.max() < C * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("nu", [0.2, 1.0])
+def test_nu_regression_has_libsvms_solution(nu, X3):
+    y, weight = 5 + np.sin(X3[:, 0]), np.arange(60) % 3 + 1.0
+    options = {"nu": nu, "C": 2.0, "tol": 1e-6}
+    peer, K = NuSVR(gamma=0.5, **options).fit(X3, y, weight), jc.kernels.RBF(0.5)(X3)
+    coef = np.bincount(peer.support_, peer.dual_coef_[0], 60)
+    for rows, kernel in (X3, jc.kernels.RBF(0.5)), (K, jc.kernels.Precomputed()):
+        model, info = jc.svm.fit_nu_regression(
+            rows, y, kernel=kernel, sample_weight=weight, **options
+        )
+        assert info.objective == pytest.approx(coef @ K @ coef / 2 - y @ coef, rel=1e-5)
+        np.testing.assert_allclose(jc.predict(model, rows), peer.predict(X3), atol=1e-4)
+        assert len(set(model.support)) == len(model.support)

@@ -182,3 +182,17 @@ def test_the_text_shows_each_branch_and_keeps_names_as_text():
         "width > 0.5: 'c' (100% of 2 rows)",
     ]
     assert jc.tree.to_text(model, max_depth=0) == "all rows: 'c' (50% of 4 rows) ..."
+
+
+def test_wide_sparse_rows_of_both_signs_give_the_dense_trees_costs():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 6)) * (rng.random((200, 6)) < 0.6)
+    y = (X[:, 0] + X[:, 1] * X[:, 2] + rng.normal(0, 0.3, 200) > 0).astype(int)
+    rows, columns = np.nonzero(X)
+    wide = scipy.sparse.csr_array((X[rows, columns], (rows, 150_000 * columns)), (200, 10**6))
+    (model, info), (narrow, expected) = (jc.tree.fit(A, y, max_depth=3) for A in (wide, X))
+    assert info.objective == pytest.approx(expected.objective) and model.n_features == 10**6
+    np.testing.assert_allclose(jc.predict_proba(model, wide), jc.predict_proba(narrow, X), 1e-6)
+    reached = np.bincount(jc.tree.leaves(model, wide), minlength=len(model.rows))
+    np.testing.assert_array_equal(reached, model.rows * (model.child == 0))
+    assert (jc.predict(jc.tree.fit(wide, y)[0], wide) == y)[X.any(1)].all()
