@@ -18,6 +18,8 @@ from experiments.untidy.trial import Case, Finding, gradient_error
 __all__ = ["CASES"]
 
 _TOL, _STEPS = 1e-4, 200
+_MIX = np.random.default_rng(0).normal(size=20)
+_MIX -= _MIX.mean()
 
 
 def _fit(name: str, X: Any, y: Any, weight: Any, gamma: Any, C: Any) -> tuple[Any, jc.Info]:
@@ -75,7 +77,7 @@ def _outcome(name: str, t: Any, X: Any, y: Any, weight: Any, gamma: Any, C: Any)
     """The contrast of some rows' scores, as γ and C move."""
     model, info = _fit(name, X, y, weight, gamma * (1 + t), C * (1 - t / 2))
     scores = jc.decision_function(model, X[:20])
-    return scores[:10].sum() - scores[10:].sum(), info.converged
+    return (_MIX * scores).sum(), info.converged
 
 
 _slope = jax.jit(jax.grad(_outcome, 1, has_aux=True), static_argnums=0)

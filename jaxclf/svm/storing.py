@@ -23,6 +23,7 @@ __all__ = ["is_quicker_in_groups", "rows_to_store"]
 # For each value.
 _COMPUTE, _PER_FEATURE, _WRITE, _LOOK_UP = 1.0, 0.03, 1.0, 0.8
 _FIRST_TOUCH = 2.5  # From 0.3, for memory that was freed a moment ago, to 5 in a virtual machine.
+_IN_FLOAT64 = 2.5  # Times as long.
 _SPARSE_COMPUTE, _PER_ENTRY = 5.0, 0.13
 # For all values: with less, storing never pays, and a trial does not repay its compilation.
 _WORTH_STORING, _WORTH_A_TRIAL = 1e7, 1.5e8
@@ -39,6 +40,7 @@ def rows_to_store(
     """
     lengths = np.array([len(table.rows[p]) for p in programs], float)
     cost, size = _COMPUTE + _PER_FEATURE * points.shape[1], bucket(int(lengths.max()))
+    cost *= 1 if points.dtype == np.float32 else _IN_FLOAT64
     values = passes * (len(lengths) * size**2 if size <= WHOLE else lengths @ lengths)
     if values * cost < _WORTH_STORING or isinstance(job.kernel, Precomputed):
         return None

@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from experiments import label_errors, learned_features, noise_columns, scaling
+from experiments import few_shot, label_errors, learned_features, noise_columns, scaling
 
 
-@pytest.mark.parametrize("experiment", [label_errors, learned_features, noise_columns])
+@pytest.mark.parametrize("experiment", [few_shot, label_errors, learned_features, noise_columns])
 @pytest.mark.slow
 def test_quick_mode_writes_its_figures(experiment, tmp_path):
     experiment.main(["--quick", "--json", str(tmp_path / "results.json")])

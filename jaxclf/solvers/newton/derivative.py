@@ -26,7 +26,7 @@ _MOST_ROUNDS = 30
 _GROWTH, _SLOW_SHARE = 10, 0.2
 # The largest relative change in the last round at which the solution is trusted.
 _SETTLED = 3e-3
-_VANISHED = 2e-5
+_VANISHED, _FAINT = 2e-5, 2e-3
 
 
 class _Parameters(NamedTuple):
@@ -162,7 +162,11 @@ def _solve(solution: Any, parameters: _Parameters, matvec: Any, right_side: Any)
     if loss.kinked:
         # If the kinks leave the point no freedom, the step shrinks to rounding, which a large C
         # would magnify.
-        step = jnp.where((last.sizes < _VANISHED * last.peaks).all(0), 0, step)
+        vanished = (last.sizes < _VANISHED * last.peaks).all(0)
+        step = jnp.where(vanished, 0, step)
+        if not loss.has_margin:  # Most rows are outside a tube, and magnify a step's rounding too.
+            faint = (last.sizes < _FAINT * last.peaks).all(0)
+            trust = jnp.where(faint & ~vanished, jnp.nan, trust)
     return jax.tree.map(lambda part: trust * part, (step, last.multiplier))
 
 
