@@ -230,8 +230,10 @@ def test_a_weight_equals_repeating_the_row(case):
 def test_a_class_weight_multiplies_the_weights_of_its_rows(case):
     model, _ = case()  # The default gamma follows the weights of rows, and not those of classes.
     kernel = {"kernel": _RBF} if hasattr(getattr(model, "members", model), "kernel") else {}
-    expected = case.scores(sample_weight=COUNTS * np.where(case.y == 1, 2, 1), **kernel)
-    case.assert_close(case.scores(sample_weight=COUNTS, class_weight={1: 2}, **kernel), expected)
+    by_row, _ = case(sample_weight=COUNTS * np.where(case.y == 1, 2, 1), **kernel)
+    by_class, _ = case(sample_weight=COUNTS, class_weight={1: 2}, **kernel)
+    output = jc.predict_proba if case.probabilities else jc.decision_function
+    case.assert_close(output(by_class, X), output(by_row, X))
 
 
 @cases(lambda case: case.task == "multiclass" and case.converges)

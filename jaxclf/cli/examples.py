@@ -50,6 +50,7 @@ class Examples(NamedTuple):
             )
         if wanted == "outliers":
             return cls(data, None, wanted, selection)
+        y: Any
         if not isinstance(data, IndexedRows):
             data, y, task = _from_table(data, selection, wanted, sure)
         elif (y := data.y) is None:

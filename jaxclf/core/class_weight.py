@@ -41,11 +41,12 @@ def class_factors(data: Data, class_weight: ClassWeight) -> Array:
             raise ValueError(f"class_weight must be 'balanced' or numbers, not {class_weight!r}.")
         mass = data.class_weights()
         return (mass > 0) * mass.sum() / (mass > 0).sum() / (mass + (mass == 0))
+    given: Any = class_weight
     if isinstance(class_weight, Mapping):
         if unknown := [label for label in class_weight if label not in classes]:
             raise ValueError(f"class_weight names {unknown[0]!r}, but the classes are {classes}.")
-        class_weight = [class_weight.get(label, 1.0) for label in classes]
-    factors = as_real("class_weight", class_weight)
+        given = [class_weight.get(label, 1.0) for label in classes]
+    factors = as_real("class_weight", given)
     if factors.shape != (len(classes),):
         raise ValueError(
             f"class_weight must have a number for each of the {len(classes)} classes, "

@@ -66,7 +66,7 @@ class Table:
             cells[name] = pd.Series(texts, cells.index, object)
         return dataclasses.replace(self, cells=cells)
 
-    def place(self, row: int, column: str) -> str:
+    def place(self, row: int | np.integer, column: str) -> str:
         """The cell at that position, for a message."""
         where = f"row {self.cells.index[row]}, column {column!r}"
         return f"{self.source}, {where}: {self.cells[column].iloc[row]!r}"

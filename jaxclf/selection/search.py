@@ -107,7 +107,8 @@ def grid_search(
     >>> grid_search(jc.svm.fit, X, y, {"C": [0.01, 10.0], "gamma": [0.1]}, folds=2).best_params
     {'C': 10.0, 'gamma': 0.1}
     """
-    scoring, grids = Scoring.of(metric), grid if isinstance(grid, list | tuple) else [grid]
+    grids: Any = grid if isinstance(grid, list | tuple) else [grid]
+    scoring = Scoring.of(metric)
     if not grids or not all(isinstance(each, Mapping) for each in grids):
         raise ValueError(f"grid must map names to lists of values, but is {grid!r}.")
     grids = [{name: _values(name, each[name], options) for name in each} for each in grids]
@@ -129,7 +130,7 @@ def grid_search(
         scores = score_paths(fit, study, points, scoring, progress, refit)
         _score_the_rest(scores, fit, study, points, scoring, progress)
     scores = scores.reshape(*map(len, axes.values()), *scores.shape[1:])
-    by_metric = scoring.names and scoring.named(scores)
+    by_metric = scoring.named(scores) if scoring.names else None
     result = GridSearch(axes, scores[..., 0], None, None, sense(scoring.metrics[0], 1), by_metric)
     if not refit:
         return result

@@ -203,9 +203,8 @@ def _free_leaves(params: Any, fixed: Sequence[str]) -> Any:
     held = {own: [f"{name}.".startswith(f"{own}.") for name in names] for own in fixed}
     if unknown := [own for own in fixed if not any(held[own])]:
         raise ValueError(f"fixed names {unknown[0]!r}, but params has {', '.join(names)}.")
-    return structure.unflatten(
-        not any(each[i] for each in held.values()) for i in range(len(names))
-    )
+    free = [not any(each[i] for each in held.values()) for i in range(len(names))]
+    return jax.tree.unflatten(structure, free)
 
 
 def _moved(first: Any, free: Any, moves: Any) -> Any:

@@ -152,7 +152,7 @@ def leaves(model: Tree, X: Matrix) -> Array:
     >>> jc.tree.leaves(model, [[0.0], [5.0]]).tolist()
     [1, 2]
     """
-    if is_sparse(X) and X.shape[1:] == (model.width,):
+    if is_sparse(X) and np.shape(X)[1:] == (model.width,):
         model, X = _narrowed(model, as_sparse(X))
     return evaluate(Tree.descend, model, X)
 

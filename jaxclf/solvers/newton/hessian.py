@@ -232,8 +232,8 @@ def _scaler(
     if not isinstance(design, RowSpace):
         scale = ratio(1, columns + stiffness[:, :-1])
         return lambda residual: scale * residual
-    affordable = isinstance(design, Gram) and len(diagonal) * design.entries <= _GRAM_ENTRIES
-    if not (objective.ill_conditioned and affordable):
+    affordable = len(diagonal) * diagonal.shape[1] ** 2 <= _GRAM_ENTRIES
+    if not (objective.ill_conditioned and affordable and isinstance(design, Gram)):
         return lambda residual: residual
     # (ridge + h K)⁻¹ by Woodbury's identity, which needs only the symmetric ridge + √h K √h.
     root = jnp.sqrt(diagonal)
