@@ -183,7 +183,8 @@ def _as_numbers(table: Table, name: str, surely: bool) -> NumberColumn | None:
 def _values(table: Table, columns: Sequence[NumberColumn]) -> np.ndarray:
     """(n, columns) with NaN for gaps."""
     names = {column: table.require(column.name) for column in columns}
-    bare = {n: measures.without_unit(table.cells[n], c.unit) for c, n in names.items() if c.unit}
+    units = {name: column.unit or _currency(table.cells[name]) for column, name in names.items()}
+    bare = {name: measures.without_unit(table.cells[name], u) for name, u in units.items() if u}
     plain = [column.dates is None for column in columns]
     values = np.empty((len(table), len(columns)))
     values[:, plain] = table.with_cells(bare).numbers(
@@ -194,6 +195,13 @@ def _values(table: Table, columns: Sequence[NumberColumn]) -> np.ndarray:
             order = measures.date_order(table, name, column.dates)
             values[:, place] = measures.days(table, name, order)
     return values
+
+
+def _currency(cells: pd.Series) -> str:
+    """Amounts that were plain numbers in training may have been formatted since."""
+    shown = cells.head(_FEW).str.contains(measures.CURRENCY).any()
+    unit = measures.unit_of(_counts(cells)) if shown else ""
+    return unit if re.fullmatch(measures.CURRENCY, unit) else ""
 
 
 def _has_few_words(counts: pd.Series) -> bool:

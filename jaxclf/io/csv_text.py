@@ -89,10 +89,21 @@ def table_of(
     cells = cells.loc[first + bool(header) :]
     if cells.empty:
         raise ValueError(f"{source} has no rows of data.")
+    cells = _without_totals(cells)
     if not header:  # A remark may have had more fields than the data.
         names[widths[cells.index - 1].max() :] = ""
     cells = _named(cells, names, widths[cells.index - 1], source)
     return Table(cells, source, separator, decimal, header > 0)
+
+
+def _without_totals(cells: pd.DataFrame) -> pd.DataFrame:
+    """A last row that is called Total, and holds nothing else but numbers, is no example."""
+    words = cells.iloc[-1][lambda row: (row != "") & ~is_number(row)]
+    is_total = len(words) == 1 and re.fullmatch("(?i)(grand )?totals?:?|sum:?", words.iloc[0])
+    if not is_total or len(cells) < 3 or (cells[words.index[0]] == words.iloc[0]).sum() > 1:
+        return cells
+    _log.warning(f"Left out row {cells.index[-1]}, which holds totals.")
+    return cells.iloc[:-1]
 
 
 def _widths(text: str, separator: str, source: str) -> np.ndarray:

@@ -7,15 +7,15 @@ import pandas as pd
 
 from jaxclf.io.table import Table, each_text, is_gap
 
-__all__ = ["DATE_ORDERS", "date_order", "days", "is_dates", "unit_of", "without_unit"]
+__all__ = ["CURRENCY", "DATE_ORDERS", "date_order", "days", "is_dates", "unit_of", "without_unit"]
 
 DATE_ORDERS = "day-first", "month-first"
 
-_CURRENCY = "[$€£¥₹]"
+CURRENCY = "[$€£¥₹]"
 _MEASURE = (
-    rf"(?P<open>\()?(?P<sign>[-+−]?)(?P<before>{_CURRENCY}?)\s?"
+    rf"(?P<open>\()?(?P<sign>[-+−]?)(?P<before>{CURRENCY}?)\s?"
     r"(?P<number>[-+−]?[0-9.,](?:[0-9.,'\s]*[0-9])?(?:[eE][-+]?[0-9]+)?)\s?"
-    rf"(?P<after>(?:{_CURRENCY}|%|°?[^\W\d_]{{1,7}}(?:/[^\W\d_]{{1,3}})?[²³]?|°)?)(?(open)\))"
+    rf"(?P<after>(?:{CURRENCY}|%|°?[^\W\d_]{{1,7}}(?:/[^\W\d_]{{1,3}})?[²³]?|°)?)(?(open)\))"
 )
 _IN_THOUSANDS = r"-?[0-9]{1,3}(?:,[0-9]{3})+"
 

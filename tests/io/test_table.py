@@ -316,3 +316,9 @@ def test_a_small_file_that_stands_for_too_many_cells_is_refused(tmp_path):
     for name in "far.xlsx", "long.parquet":
         with pytest.raises(ValueError, match="past the limit"):
             read_data(tmp_path / name)
+
+
+def test_new_rows_may_have_gained_a_currency_sign_and_a_row_of_totals():
+    columns, table = learned("name,x,y\np,1200,a\nq,35.5,b\n")
+    new = parse_table('name,x\np,"$1,200"\nq,$35.50\nTotal,1235.5\n', "g")
+    np.testing.assert_array_equal(columns.encode(new), columns.encode(table))
