@@ -45,6 +45,15 @@ CASES = {
     "svm": Case("svm.SVC"),
     "nu-svm": Case("svm.NuSVC", {"nu": 0.3}, {"nu": 0.3}, classes=2),
     "svr": Case("svm.SVR"),
+    "nu-svr": Case("svm.NuSVR"),
+    "linear-svr": Case("svm.LinearSVR", {"epsilon": 0.1}),
+    "ridge": Case("linear_model.Ridge"),
+    "kernel-ridge": Case(
+        "kernel_ridge.KernelRidge", {"kernel": "rbf", "gamma": 0.05}, {"gamma": 0.05}
+    ),
+    "mlp-regression": Case(
+        "neural_network.MLPRegressor", {"max_iter": _EPOCHS}, {"epochs": _EPOCHS}
+    ),
     "one-class": Case("svm.OneClassSVM", {"nu": 0.05}, {"nu": 0.05}),
     "linear-svm": Case("svm.LinearSVC", {"loss": "hinge"}),
     "crammer-singer": Case("svm.LinearSVC", {"multi_class": "crammer_singer"}),

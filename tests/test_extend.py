@@ -20,7 +20,7 @@ import jaxclf as jc
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
 BLOCKS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-(MODEL,) = (block for block in BLOCKS if "@driven" in block)
+(MODEL,) = (block for block in BLOCKS if "class NearestMedian" in block)
 
 
 @pytest.fixture(scope="module")

@@ -71,12 +71,14 @@ class Plan(NamedTuple):
 
 
 def _class_weight(given: Sequence[str], classes: np.ndarray) -> Any:
+    from jaxclf.io.spellings import matched  # It needs pandas.
+
     if list(given) == ["balanced"]:
         return "balanced"
-    weights, names = np.ones(len(classes)), [str(label).casefold() for label in classes]
+    weights, names = np.ones(len(classes)), list(map(str, classes))
     for each in given:
         label, _, weight = each.rpartition("=")
-        label = label.casefold() if label.casefold() in names else label.removeprefix("+")
+        label = matched(np.array([label], object), names)[0]
         try:
             weights[names.index(label)] = float(weight)
         except ValueError as error:

@@ -55,7 +55,8 @@ class Data:
         """A point amid the weighted rows, in float64, to subtract before a cast to float32."""
         if is_traced(self.X):
             rank = jnp.cumsum(self.weight > 0)
-            count = min(bucket(len(rank) // 2, 16), _CENTRE_SAMPLE)
+            # In a few-shot episode, sorting every row would take a fifth of the fit.
+            count = 16 if len(rank) <= 32 else min(bucket(len(rank)), _CENTRE_SAMPLE)
             wanted = np.linspace(0, 1, count, False, dtype=np.float32) * rank[-1]
             even = jnp.searchsorted(rank, wanted.astype(rank.dtype), "right")
             return trimmed_mean(jax.lax.stop_gradient(dense(self.X))[even])

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from jaxclf.core.arrays import Array, matmul, namespace, on_host
-from jaxclf.core.digits import is_far, is_split
+from jaxclf.core.digits import is_far
 from jaxclf.core.labels import Classes
 from jaxclf.core.model import Model, softmax_probabilities
 from jaxclf.core.pytree import pytree, static
@@ -81,9 +81,6 @@ class LinearModel(Model):
     def _on_host(self, X: np.ndarray) -> np.ndarray:
         if X.dtype == np.float64:
             return X @ self.w + np.asarray(self.b)
-        if X.size > _CACHED_ENTRIES and not is_split(self):  # Then float32 is enough under jit too.
-            scores = X @ self.w.astype(X.dtype)
-            return np.add(scores, np.asarray(self.b, X.dtype), out=scores)
         batches = np.array_split(X, X.size // _CACHED_ENTRIES + 1)  # Widened a few at a time.
         return np.concatenate([rows @ self.w for rows in batches]) + np.asarray(self.b)
 

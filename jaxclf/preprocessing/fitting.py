@@ -116,6 +116,8 @@ _transformed = functools.lru_cache(maxsize=64)(_TransformedFit)
 def _for_inner(options: dict[str, Any]) -> dict[str, Any]:
     if isinstance(options.get("kernel"), Precomputed):
         raise ValueError("A precomputed kernel's X holds no features to transform.")
+    if getattr(options.get("mesh"), "is_multi_process", False):
+        raise ValueError("Each host would learn its own transform; transform the rows beforehand.")
     init = options.get("init")
     return options | {"init": init.model} if isinstance(init, Transformed) else options
 

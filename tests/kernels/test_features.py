@@ -4,7 +4,7 @@ import pytest
 import scipy.sparse
 
 from jaxclf.kernels import RBF, Laplacian, Linear, Polynomial, Precomputed, Sigmoid, gram
-from jaxclf.kernels.features import Cosine, fourier_features, nystrom_features
+from jaxclf.kernels.features import Wave, fourier_features, nystrom_features
 
 KEY = jax.random.key(0)
 
@@ -48,7 +48,7 @@ def test_fourier_products_approach_the_kernel(X3, kernel):
 def test_the_cosine_has_full_precision(dtype, error):
     turns = np.linspace(-3, 3, 1001, dtype=dtype)[:, None]
     with jax.enable_x64():
-        values = jax.jit(Cosine().matrix)(turns, np.ones((1, 1), dtype))
+        values = jax.jit(Wave().matrix)(turns, np.ones((1, 1), dtype))
     np.testing.assert_allclose(values, np.cos(2 * np.pi * turns.astype(float)), atol=error)
 
 

@@ -10,6 +10,7 @@ import jaxclf as jc
 from jaxclf.selection import grid_search, log_loss
 from jaxclf.selection.held_out import Study
 from jaxclf.selection.paths import score_paths
+from jaxclf.selection.scoring import Scoring
 
 one_vs_one, one_vs_rest = (
     jc.multiclass.one_vs_one(jc.svm.fit),
@@ -60,7 +61,8 @@ def test_paths_give_the_scores_of_separate_fits(X3, y3, fit, case):
         X, kernel = jc.kernels.gram(kernel, X3), jc.kernels.Precomputed()
     values, options = [3.0, 0.3, 3.0, 30.0], {"kernel": kernel, "tol": 1e-4}
     study = Study.of(X, y, weight, 3, None)
-    along = score_paths(fit, study, [options | {"C": C} for C in values], log_loss, False, False)
+    points = [options | {"C": C} for C in values]
+    along = score_paths(fit, study, points, Scoring.of(log_loss), False, False)[..., 0]
     apart = grid_search(
         opaque(fit),
         X,
@@ -123,7 +125,7 @@ def test_a_failed_fit_scores_nan(X3, y3):
         ({"C": [1.0, -1.0]}, {}, "C must be positive"),
         ({"gamma": [-1.0]}, {}, "gamma must be non-negative"),
         ({"C": [1.0]}, {"C": 2.0}, "both"),
-        ([{"C": [1.0]}], {}, "must map"),
+        ([("C", [1.0])], {}, "must map"),
     ],
 )
 def test_bad_grids_are_named(X3, y3, grid, options, cause):
