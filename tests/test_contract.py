@@ -127,12 +127,20 @@ def settings_of_jax(settings):
             jax.config.update(name, value)
 
 
-def cases(keep=lambda case: True):
-    chosen = {name: case for name, case in CASES.items() if keep(case)}
-    return pytest.mark.parametrize("case", chosen.values(), ids=chosen)
+def cases(keep=lambda case: True, slow=()):
+    chosen = [
+        pytest.param(case, id=name, marks=[pytest.mark.slow] * (name in slow))
+        for name, case in CASES.items()
+        if keep(case)
+    ]
+    return pytest.mark.parametrize("case", chosen)
 
 
 every_model = cases()
+# Their solver and its derivative are those of another case too.
+every_solver = cases(
+    slow=("svm_one_vs_rest", "nu_svr", "linear_svr", "kernel_ridge", "squared_hinge_one_vs_rest")
+)
 every_classifier = cases(lambda case: case.classes)
 
 
@@ -298,7 +306,7 @@ def test_bad_labels_get_an_error_that_names_the_cause(case):
         jax.eval_shape(case, X, case.y)
 
 
-@every_model
+@every_solver
 def test_huge_features_give_a_finite_model_or_a_named_failure(case):
     try:
         with warnings.catch_warnings(action="ignore", category=jc.ConvergenceWarning):
@@ -312,6 +320,9 @@ def test_huge_features_give_a_finite_model_or_a_named_failure(case):
 @every_model
 def test_new_settings_and_batch_sizes_compile_next_to_nothing(case, compilations):
     model, _ = case()
+    if "tol" in getattr(case.fit, "keywords", {}) and case.converges:
+        with warnings.catch_warnings(action="ignore"):  # Some values will go on in float64.
+            case(tol=1e-9)
     compilations.clear()
     for value in case.value * np.linspace(0.5, 2, 20):
         case(value=float(value))
@@ -321,7 +332,7 @@ def test_new_settings_and_batch_sizes_compile_next_to_nothing(case, compilations
     assert len(compilations) <= 4
 
 
-@every_model
+@every_solver
 def test_jit_and_vmap_give_the_solo_fits_and_a_status_for_each_lane(case):
     def lane(rows, y, value, weight):
         model, info = case(rows, y, value, sample_weight=weight, **case.classes)
@@ -343,7 +354,7 @@ def test_jit_and_vmap_give_the_solo_fits_and_a_status_for_each_lane(case):
     assert np.all(status[2:] == jc.Status.INVALID_INPUT)
 
 
-@every_model
+@every_solver
 def test_the_gradient_of_a_batch_of_fits_matches_finite_differences_or_is_refused(case):
     rng = np.random.default_rng(2)
     held_out, direction = rng.normal(size=(9, 2)) + 2, rng.normal(size=X.shape)

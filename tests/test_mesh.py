@@ -108,6 +108,7 @@ def test_sharded_members_and_folds_use_every_device(mesh, X3, y3):
 
 @pytest.mark.skipif(jax.device_count("cpu") == 4, reason="the tests above run directly")
 @pytest.mark.parametrize("tier", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_four_devices(request, tier):
     command = [sys.executable, "-m", "pytest", __file__, "-q", "-k", "test_sharded", "-m", tier]
     run = subprocess.run(

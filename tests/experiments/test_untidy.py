@@ -58,6 +58,7 @@ def test_the_command_prints_and_stores_its_counts(tmp_path, capsys):
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_a_small_weight_is_not_taken_for_one_that_l1_holds_at_zero():
     name = "linear: logistic, L1, tall"
     *_, gradient = found = CASES[name].run(campaign.generator(name, 20270117, 1))
@@ -73,6 +74,7 @@ def test_a_small_weight_is_not_taken_for_one_that_l1_holds_at_zero():
         pytest.param("lasso, small", 64, id="a gap that rounds below zero"),
     ],
 )
+@pytest.mark.slow
 def test_wild_columns_neither_fool_a_certificate_nor_use_up_the_steps(name, draw):
     name = f"linear: {name}"
     found = CASES[name].run(campaign.generator(name, 20270118, draw))

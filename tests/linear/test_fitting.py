@@ -121,6 +121,7 @@ def test_sparse_rows_equal_dense_ones(name, wide, y3, monkeypatch):
     np.testing.assert_allclose(scores(fit, sparse, y3 % classes), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_wide_dense_rows_and_sparse_lasso(wide, y3):
     (sparse, X), y, fit = wide, y3 == 0, jc.linear.fit_logistic
     # This one is too large to get float64 unasked; only the tolerance takes it there.

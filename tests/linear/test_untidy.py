@@ -236,6 +236,7 @@ def test_partly_separable_classes_are_certified_without_chasing_the_separated_ro
     assert info.objective == pytest.approx(least.objective, rel=2e-4)
 
 
+@pytest.mark.slow
 def test_conjugate_gradients_that_crawl_give_way_to_a_factorisation(monkeypatch):
     monkeypatch.setattr(fitting, "_NARROW", 0)
     rng = np.random.default_rng(0)

@@ -63,6 +63,7 @@ def test_a_score_is_tuned_upwards(X3):
     assert result.best_params["ridge"] < 70 and result.best_loss < result.losses[0] < 0
 
 
+@pytest.mark.slow
 def test_a_large_c_is_tuned_with_the_digits_that_it_needs(X3, y3):
     X, y, start = X3.astype(np.float32), y3 == 1, {"C": 1e6, "gamma": 1e-3}
     result = tune(jc.svm.fit, X, y, start, folds=2, steps=2, refit=False)

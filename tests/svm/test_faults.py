@@ -29,6 +29,7 @@ def test_huge_kernel_values_still_separate(X, y, degree):
     assert info.converged or "scaling" in str(caught[0].message)
 
 
+@pytest.mark.slow
 def test_a_hopeless_problem_ends_with_a_warning():
     random = np.random.default_rng(0)
     X, y = random.random((300, 1)), random.integers(2, size=300)
