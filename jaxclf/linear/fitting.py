@@ -58,10 +58,11 @@ def fit_model(
     settings: Settings,
     factor: Array = 1,
     kernel: Kernel | None = None,
+    level: Array = 0,
 ) -> tuple[Any, Info]:
     """A whole fit. (n,) targets give one score per row, and (n, m) targets a column each."""
     columns = target.reshape(len(target), -1)
-    model, info = fit_columns(data, columns, criterion, settings, factor, kernel)
+    model, info = fit_columns(data, columns, criterion, settings, factor, kernel, level)
     if target.ndim == 1:
         model = model.with_columns(lambda array: array[..., 0])
     return dataclasses.replace(model, classes=data.classes), _merged(info)
@@ -87,14 +88,16 @@ def fit_columns(
     settings: Settings,
     factor: Array = 1,
     kernel: Kernel | None = None,
+    level: Array = 0,
 ) -> tuple[Any, Info]:
     """A model with a column for each of the (n, m) targets, and an unconcluded `Info` for each.
 
-    `factor`, which may be (n, m) too, multiplies the rows' weights.
+    `factor`, which may be (n, m) too, multiplies the rows' weights. The targets have lost
+    `level`, which the bias gets back.
     """
     valid, X, (n, d) = criterion.valid & settings.check(), data.X, data.X.shape
     dtype, weight = working_dtype(X), data.weight[:, None] * factor
-    level, is_probability = 0, criterion.term in (Logistic, Softmax)
+    is_probability = criterion.term in (Logistic, Softmax)
     if criterion.term is Squares and settings.bias:
         level = constant(_mean(target, weight))
         target = target - level

@@ -58,10 +58,10 @@ def fit_linear_regression(
     y, term = (widened(data.y) - level) / unit, _LOSSES[loss]
     edges = namespace(y, epsilon).stack([y - epsilon / unit, y + epsilon / unit], 1).ravel()
     if isinstance(init := settings.init, LinearModel):
-        init = LinearModel(on_host(init.w) / unit, (on_host(init.b) - level) / unit)
+        settings = replace(settings, init=init.with_columns(lambda array: array / unit))
     criterion = Criterion.of(term, C / unit if term.kinked else C)
-    model, info = fit_model(each_row_twice(data), edges, criterion, replace(settings, init=init))
-    model = replace(model, w=unit * model.w, b=on_host(unit * model.b + level))
+    model, info = fit_model(each_row_twice(data), edges, criterion, settings, level=level / unit)
+    model = model.with_columns(lambda array: on_host(unit * array))
     return model, replace(info, objective=unit**2 * info.objective)
 
 
@@ -73,4 +73,5 @@ def _level_and_unit(
     low, high = xp.where(weight > 0, y, np.inf).min(), xp.where(weight > 0, y, -np.inf).max()
     own = bias * (level + xp.where(high - low <= 2 * epsilon, (low + high) / 2, 0))
     spread = (weight * abs(y + (level - own))).sum() / weight.sum()
-    return own, xp.where(spread > 0, spread, 1)
+    # A power of two rounds nothing, so the certificate holds for the model that is returned.
+    return own, xp.ldexp(xp.ones_like(spread), xp.frexp(constant(spread))[1])

@@ -9,6 +9,7 @@ from tests.sklearn.checks import estimator_checks
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
+@pytest.mark.slow
 @estimator_checks(MLPClassifier())
 def test_estimator_checks(estimator, check):
     check(estimator)
