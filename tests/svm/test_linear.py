@@ -78,6 +78,6 @@ def test_the_certificate_holds_where_liblinear_stops_at_its_cap(dataset):
 
 def test_a_traced_regression_counts_the_rounding_of_a_far_bias():
     X = np.random.default_rng(0).normal(size=(8, 20)).astype(np.float32)
-    fit = jax.jit(lambda y: jc.svm.fit_linear_regression(X, y, C=100.0)[1].status)
+    fit = jax.jit(lambda y: jc.svm.fit_linear_regression(X, y, C=0.5)[1].status)
     assert fit(10 * X[:, 0]) == jc.Status.CONVERGED
     assert fit(10 * X[:, 0] + 1e6) == jc.Status.IMPRECISE
