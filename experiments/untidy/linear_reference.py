@@ -55,6 +55,8 @@ class Stated(NamedTuple):
 
     def minimum(self, size: float) -> float:
         """The objective of Clarabel's solution, which is expected to be about `size`."""
+        if size == 0:  # No objective is negative.
+            return 0.0
         X, origin, basis = self._whitened()
         level, unit = (self.y.mean(), self.y.std()) if self.loss in ("squares", "tube") else (0, 1)
         z, b = cp.Variable((X.shape[1], self.outputs)), cp.Variable((1, self.outputs))
