@@ -22,7 +22,9 @@ _SHARPNESS = 4.0  # Scores of about ±1 become logits.
 
 
 def svm(support: jax.Array, queries: jax.Array) -> jax.Array:
-    model, _ = jc.svm.fit_crammer_singer(support, _Y, kernel=jc.kernels.Linear(), C=0.1)
+    # The limit keeps a rare episode that crawls from holding up its batch.
+    options = {"kernel": jc.kernels.Linear(), "C": 0.1, "max_steps": 5}
+    model, _ = jc.svm.fit_crammer_singer(support, _Y, **options)
     return jc.decision_function(model, queries)
 
 
@@ -78,7 +80,9 @@ def train(head: Any, network: jc.Model, batches: jax.Array) -> jc.Model:
 
 @jax.jit(static_argnums=0)
 def accuracy(head: Any, network: jc.Model | None, batch: jax.Array) -> jax.Array:
-    return (_scores(head, network, batch).argmax(2) == _Y).mean()
+    # Lanes of a `vmap` wait for the slowest, so these episodes take turns.
+    scores = jax.lax.map(lambda rows: _scores(head, network, rows[None])[0], batch)
+    return (scores.argmax(2) == _Y).mean()
 
 
 def trial(datasets: Datasets, seed: int, quick: bool) -> dict[str, float]:

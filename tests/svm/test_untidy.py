@@ -161,3 +161,12 @@ def test_targets_within_tol_of_a_constant_are_fitted_as_by_libsvm_on_raw_timesta
     y = 2e-6 * random.normal(size=60)
     model, info = jc.svm.fit_regression(X, y, kernel=Linear(), C=5.0, epsilon=2e-7)
     assert info.converged and abs(jc.predict(model, X) - y).max() < 1e-3
+
+
+def test_a_traced_fit_that_rounding_makes_hopeless_ends_early():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(100, 4)), rng.integers(2, size=100)
+    X[:9, 0] = 1e9
+    fit = jax.jit(lambda X: jc.svm.fit(X, y, kernel=jc.kernels.Linear(), max_steps=10**6)[1])
+    info = fit(X)
+    assert info.status in (jc.Status.STALLED, jc.Status.IMPRECISE) and info.steps < 3e5

@@ -68,8 +68,8 @@ def _judge(
     allowance = _allowances(qp.box.target, rounding, state, tally)
     worst = shards.max(maxima(jnp.where(state.beta == 0, 0, abs(allowance)))[0])
     likely = worst * jnp.fmin(state.overlap, 1)
-    if qp.provisional:
-        futile |= likely > _HOPELESS * tol
+    if gap.dtype == jnp.float32:  # Unless float64 comes next, it gets a fair try first.
+        futile |= (likely > _HOPELESS * tol) & (qp.provisional | overdue)
 
     extra = qp.unit
     if qp.differentiated is not None:
