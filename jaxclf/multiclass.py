@@ -43,7 +43,6 @@ __all__ = [
     "OneVsOne",
     "OneVsRest",
     "Stack",
-    "members_fit",
     "one_vs_one",
     "one_vs_rest",
 ]

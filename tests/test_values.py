@@ -39,7 +39,7 @@ FAR_FITS = {
     "fourier": lambda: jc.approximate.fourier(jc.linear.fit_least_squares, 8, key=KEY)(FAR, Y),
 }
 SAVED = [name for name in FITS if not name.endswith(("csv", "layout", "integers"))]
-NEED_FLOAT64 = {"kernel-logistic", "svm-float64", "svm-crammer-singer", "libsvm"}
+NEED_FLOAT64 = {"kernel-logistic", "scaled-targets", "svm-float64", "svm-crammer-singer", "libsvm"}
 
 
 def example(name):
